@@ -1,4 +1,4 @@
-"""The entries that only a file for `allot plan` has: its nodes, and jobs that need no task or are running already."""
+"""What only a file for `allot plan` or `allot simulate` has: nodes, and jobs that need no task or state their fate."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -10,10 +10,11 @@ from allotment.model.options import CheckedAmounts, whole_amounts
 from allotment.model.quantities import MILLI
 from allotment.model.records import ANY_TASK, Node, NodeSpec, NodeState, Role
 from allotment.model.request import JobRequest
-from allotment.model.validation import Integer, Name, Strict, Text, Texts, listed, lowered
+from allotment.model.validation import Duration, Integer, Name, Strict, Text, Texts, listed, lowered
 
 MAX_DEVICES = 1024
 NO_PROCESS_LIMIT = 2**31
+SIMULATED_FIELDS = ("submit_at", "duration", "outcome")
 
 
 def _whole_devices(capacity: dict[str, Any]) -> dict[str, Any]:
@@ -60,6 +61,11 @@ class JobEntry(JobRequest):
     gpus: Annotated[tuple[Annotated[Integer, Field(ge=0)], ...], BeforeValidator(listed)] | None = Field(
         None, description="For plan: the devices that a running job has."
     )
+    submit_at: Duration | None = Field(None, description="For simulate: when it is submitted. By default, at 0.")
+    duration: Duration | None = Field(None, description="For simulate: how long it runs, or still runs.")
+    outcome: Annotated[Literal["succeeded", "failed"], BeforeValidator(lowered)] | None = Field(
+        None, description="For simulate: how it ends. A failed job is not retried."
+    )
 
     @model_validator(mode="after")
     def _runs_one_thing(self) -> Self:
@@ -69,4 +75,6 @@ class JobEntry(JobRequest):
             raise ValueError("args and kwargs are for a task; put a command's arguments in its list")
         if self.gpus is not None and not self.running_on:
             raise ValueError("gpus: names the devices of a job with running_on; to ask for GPUs, write needs: {gpu: 1}")
+        if self.running_on and self.submit_at:
+            raise ValueError("submit_at: a job with running_on runs from 0; to choose its node, give it nodes: [NAME]")
         return self

@@ -74,6 +74,7 @@ def _job(entry: JobEntry, index: int, registry: Mapping[str, TaskEntry] | None) 
         spec=parse_spec(spec),
         order=index,
         version=index,
+        ready_at=entry.submit_at or 0.0,
         resolved=known is not None,
     )
 

@@ -1,0 +1,38 @@
+"""What has become of each job in a simulation."""
+
+from dataclasses import dataclass, field
+
+from allotment.model.records import Booking, JobState, WaitingJob
+from allotment.scheduler.simulation.workload import Script
+
+
+@dataclass(slots=True)
+class Run:
+    """One stay on a node. `ended` is None while it lasts."""
+
+    booking: Booking
+    started: float
+    ended: float | None = None
+    preempted: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Story:
+    """`job` is the job as the engine last saw it, and is None until it is submitted."""
+
+    script: Script
+    job: WaitingJob | None = None
+    state: JobState = JobState.WAITING
+    reason: str | None = None
+    message: str | None = None
+    ended: float | None = None
+    runs: list[Run] = field(default_factory=list)
+
+    @property
+    def id(self) -> str:
+        return self.script.job.id
+
+    @property
+    def last_run(self) -> Run | None:
+        """The run that goes on, or that the job ended with."""
+        return self.runs[-1] if self.runs and not self.runs[-1].preempted else None
