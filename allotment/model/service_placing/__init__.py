@@ -1,0 +1,1 @@
+"""Where replicas of services go and which are promoted. Nothing here does I/O."""
