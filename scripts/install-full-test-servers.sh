@@ -16,3 +16,11 @@ fi
 if ! command -v openssl >/dev/null; then
     "$(dirname "$0")/apt-install.sh" openssl
 fi
+if ! command -v promtool >/dev/null; then
+    if command -v brew >/dev/null; then
+        brew install prometheus
+    else
+        "$(dirname "$0")/apt-install.sh" prometheus
+    fi
+fi
+"$(dirname "$0")/install-kubernetes-tools.sh"
