@@ -6,7 +6,17 @@ from typing import Annotated, Any
 
 import typer
 
-from allotment.cli import INTERRUPTED, applying, controls, developing, planning, reports, servers, submitting
+from allotment.cli import (
+    INTERRUPTED,
+    applying,
+    controls,
+    developing,
+    planning,
+    reports,
+    servers,
+    simulating,
+    submitting,
+)
 from allotment.cli.demo.command import demo
 from allotment.cli.flags import AppName
 from allotment.cli.text import say, tell
@@ -20,6 +30,7 @@ COMMANDS = (
     submitting.submit,
     applying.apply,
     planning.plan,
+    simulating.simulate,
     reports.status,
     reports.nodes,
     reports.jobs,
