@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from billiard.common import human_status
 
-from allotment.model.errors import Unavailable
+from allotment.model.errors import InvalidInput, Unavailable
 from allotment.model.payload import JSON, Blob
 from allotment.model.records import JobState
 from allotment.store import attempts
@@ -16,6 +16,7 @@ from allotment.store.attempts import Claim, Verdict
 from allotment.store.connection import Store, insist
 from allotment.store.membership import Cause
 from allotment.workers.committer import Committer
+from allotment.workers.surroundings import Surroundings
 
 FLUSH_PERIOD = 0.1
 CHUNK = 32 * 1024
@@ -50,15 +51,18 @@ class _Output:
             del self._unsent[:CHUNK]
 
 
-def run_command(store: Store, claim: Claim, command: list[str], committer: Committer, max_output: int) -> Cause | None:
+def run_command(surroundings: Surroundings, command: list[str], committer: Committer, max_output: int) -> Cause | None:
     """Commit how the command ended, or return the cause if a signal killed it, which is a crash."""
-    output = _Output(store, claim, max_output)
+    output = _Output(surroundings.store, surroundings.claim, max_output)
     # The node's settings may hold the password to Redis.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("ALLOTMENT_")}
     try:
+        command, added = surroundings.command(command)
         process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=environment
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=environment | added
         )
+    except InvalidInput as error:
+        verdict, outcome = Verdict(JobState.FAILED, "error", str(error)), Blob()
     except OSError as error:
         verdict, outcome = Verdict(JobState.FAILED, "error", f"cannot run {command[0]!r}: {error.strerror}"), Blob()
     else:

@@ -11,13 +11,20 @@ from allotment.workers.protocol import Phase, Superseded, Work
 
 
 class Committer:
-    def __init__(self, store: Store, work: Work, tell: Callable[[Phase], None]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        work: Work,
+        tell: Callable[[Phase], None],
+        conclude: Callable[[attempts.Verdict, Blob], attempts.Verdict],
+    ) -> None:
         self.committed = False
         self.body_over = False
         self.told_to_stop = False
         self._store = store
         self._work = work
         self._tell = tell
+        self._conclude = conclude
 
     @contextmanager
     def ending(self, verdict: attempts.Verdict, outcome: Blob, jobs: Sequence[NewJob] = ()) -> Iterator[None]:
@@ -28,6 +35,7 @@ class Committer:
             raise Superseded
         if self._work.guarded:
             self._tell(Phase.ENDING)
+        verdict = self._conclude(verdict, outcome)
         if not insist(lambda: attempts.commit(self._store, self._work.claim, verdict, outcome, jobs)):
             raise Superseded
         self.committed = True

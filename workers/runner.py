@@ -16,9 +16,10 @@ from celery.exceptions import Reject, SoftTimeLimitExceeded
 
 from allotment.broker_config.settings import NodeSettings
 from allotment.client.adoption import Adoption, interceptor
+from allotment.client.context import JobContext
 from allotment.client.current import set_current
 from allotment.model.quantities import plain_amounts
-from allotment.model.views import JobContext
+from allotment.store.attempts import Claim
 from allotment.store.membership import Cause
 from allotment.workers.census import MARK_VARIABLE
 from allotment.workers.commands import run_command
@@ -27,8 +28,11 @@ from allotment.workers.ending import CommittingTraceInfo, Ending
 from allotment.workers.gpus import Gpus
 from allotment.workers.metering import OwnMeter, peak_rss
 from allotment.workers.protocol import Done, Phase, Superseded, Work
+from allotment.workers.surroundings import Surroundings
 
 SOFT_LIMIT_SIGNAL = signal.SIGUSR1
+# By the kind of the job's owner, which is "" if it has none.
+SURROUNDINGS: dict[str, type[Surroundings]] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +64,20 @@ def serve(setup: RunnerSetup, pipe: Any, mark: str, devices: tuple[int, ...], in
         exit_code = 0
     finally:
         process_destructor(os.getpid(), exit_code)
+
+
+def _context(claim: Claim, surroundings: Surroundings) -> JobContext:
+    job = claim.job
+    return surroundings.context(
+        job=job.id,
+        node=claim.node,
+        attempt=job.attempt,
+        needs=plain_amounts(job.spec.needs),
+        fence=job.fence,
+        gpus=job.gpus,
+        rank=job.rank,
+        peers=job.peers,
+    )
 
 
 class _Runner:
@@ -94,29 +112,18 @@ class _Runner:
     def _run_job(self, work: Work) -> Done:
         setup, job, meter = self._setup, work.claim.job, OwnMeter()
         self._work, self._jobs_run = work, self._jobs_run + 1
-        committer = self._committer = Committer(setup.adoption.store, work, self._pipe.send)
+        store = setup.adoption.store
+        surroundings = SURROUNDINGS.get(job.owner.partition(":")[0], Surroundings)(store, work.claim)
+        committer = self._committer = Committer(store, work, self._pipe.send, surroundings.conclude)
         os.environ.update(setup.gpus.environment(job.gpus))
-        needs = plain_amounts(job.spec.needs)
-        set_current(
-            JobContext(
-                job=job.id,
-                node=work.claim.node,
-                attempt=job.attempt,
-                needs=needs,
-                fence=job.fence,
-                gpus=job.gpus,
-                rank=job.rank,
-                peers=job.peers,
-            )
-        )
+        set_current(_context(work.claim, surroundings))
         try:
-            if work.command:
-                cause = run_command(
-                    setup.adoption.store, work.claim, work.command, committer, setup.settings.max_output
-                )
+            with surroundings.around():
+                if not work.command:
+                    return self._trace(work, committer, meter)
+                cause = run_command(surroundings, work.command, committer, setup.settings.max_output)
                 # Retiring the process is what ends anything that the command left running.
                 return Done(meter.read(), settled=True, cause=cause, retire=True)
-            return self._trace(work, committer, meter)
         except Superseded:
             return Done(meter.read(), cause=Cause("crashed", "it was told to stop", "counted"), retire=True)
         finally:

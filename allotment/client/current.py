@@ -1,6 +1,6 @@
 """What a running job can learn about itself."""
 
-from allotment.model.views import JobContext
+from allotment.client.context import JobContext
 
 # One process runs one job at a time, and the job's own threads must see it too.
 _running: JobContext | None = None

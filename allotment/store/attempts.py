@@ -33,6 +33,8 @@ class JobRecord:
     peers: list[str]
     reason: str
     message: str
+    owner: str = ""
+    context: str = ""
 
     @classmethod
     def from_fields(cls, fields: Fields) -> Self:
@@ -51,6 +53,8 @@ class JobRecord:
             peers=json.loads(fields.get("peers", "[]")),
             reason=fields.get("reason", ""),
             message=fields.get("message", ""),
+            owner=fields.get("owner", ""),
+            context=fields.get("context", ""),
         )
 
     @property
@@ -74,12 +78,16 @@ class Claim:
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """How a job ended. `continued` means that a later job will answer for the same Celery task."""
+    """How a job ended. `continued` means that a later job will answer for the same Celery task.
+
+    `note` is for the controller of the job's owner, which never sees the outcome.
+    """
 
     state: JobState
     reason: str | None = None
     message: str | None = None
     continued: bool = False
+    note: str | None = None
 
 
 def commit(store: Store, claim: Claim, verdict: Verdict, outcome: Blob, continuations: Sequence[NewJob] = ()) -> bool:
@@ -92,6 +100,7 @@ def commit(store: Store, claim: Claim, verdict: Verdict, outcome: Blob, continua
         "reason": verdict.reason,
         "message": verdict.message and verdict.message[:MAX_MESSAGE],
         "continued": 1 if verdict.continued else None,
+        "note": verdict.note,
         "jobs": [job.fields() for job in continuations],
     }
     return bool(store.run("commit", fields, [outcome.to_bytes(), *(job.payload for job in continuations)]))

@@ -1,0 +1,49 @@
+"""What `allotment.current()` returns. A job's owner gives it a subclass, which overrides what that owner supports."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import computed_field
+
+from allotment.model.errors import AllotmentError
+from allotment.model.views import PlainAmounts, View
+
+
+class JobContext(View):
+    """The job that this process is running."""
+
+    job: str | None = None
+    node: str | None = None
+    attempt: int = 0
+    needs: PlainAmounts = {}  # noqa: RUF012 (pydantic copies defaults)
+    gpus: list[int] = []  # noqa: RUF012
+    rank: int | None = None
+    peers: list[str] = []  # noqa: RUF012
+    target: str | None = None
+    fence: int | None = None
+
+    @computed_field(repr=False)  # type: ignore[prop-decorator]
+    @property
+    def facts(self) -> dict[str, Any]:
+        """The facts of a step's target, loaded when they are first read."""
+        return {}
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def promoted(self) -> bool:
+        return False
+
+    @property
+    def failure(self) -> dict[str, str] | None:
+        """In a rescue or always step, the `step`, `job`, `reason` and `message` of the failure that led there."""
+        return None
+
+    def report_change(self) -> None:
+        """Say that this step changed its target, which notifies its handlers. Outside a rollout it does nothing."""
+
+    def set_facts(self, facts: Mapping[str, Any] | None = None, /, **more: Any) -> None:
+        """Add facts for the target's later steps, if this one succeeds. Outside a rollout it does nothing."""
+
+    def include(self, steps: Sequence[Any]) -> None:
+        """Run these steps next on this step's target, if this one succeeds."""
+        raise AllotmentError("only a step of a rollout can include steps")
