@@ -1,7 +1,8 @@
 """The commands that change a job or a node: cancel, retry, cordon, uncordon and drain."""
 
 import time
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Protocol
 
 import typer
 
@@ -15,14 +16,33 @@ from allotment.model.views import NodeInfo
 from allotment.store import jobs
 
 DRAIN_POLL = 0.2
+_FINAL = [state for state in JobState if state.final]
 _IDS_HELP = "Job ids or Celery task ids, or the start of each."
 
 NodeName = Annotated[str, typer.Argument(metavar="NODE", help="The node's name.")]
 
 
-def _jobs(given: Given, prefixes: list[str]) -> list[Job]:
+class Work(Protocol):
+    """A job, or something else that is cancelled and retried like one."""
+
+    id: str
+
+    @property
+    def state(self) -> str: ...
+
+    def cancel(self) -> bool: ...
+
+    def retry(self) -> object: ...
+
+
+# Each returns what a text stands for, or None. They are asked before the text is taken for the start of a job's id.
+FINDERS: tuple[Callable[[Given, str], Work | None], ...] = ()
+
+
+def _find(given: Given, texts: list[str]) -> list[Work]:
     """Find them all before any is changed, so that one wrong id changes nothing."""
-    return list(dict.fromkeys(map(given.job, prefixes)))
+    found = (next(filter(None, (find(given, text) for find in FINDERS)), None) or given.job(text) for text in texts)
+    return list({work.id: work for work in found}.values())
 
 
 @connected
@@ -30,13 +50,13 @@ def cancel(
     given: Given, ids: Annotated[list[str], typer.Argument(metavar="ID...", help=_IDS_HELP)], as_json: Json = False
 ) -> None:
     """Cancel jobs. A running one is stopped, with all of its processes."""
-    outcomes = [(job.id, job.cancel(), job.state) for job in _jobs(given, ids)]
+    outcomes = [(job.id, job.cancel(), job.state) for job in _find(given, ids)]
     if as_json:
         say_json([{"id": job_id, "cancelled": changed, "state": state} for job_id, changed, state in outcomes])
         return
     for job_id, changed, state in outcomes:
         if changed:
-            say(f"{job_id} {state if state.final else 'is being cancelled'}")
+            say(f"{job_id} {state if state in _FINAL else 'is being cancelled'}")
         else:
             say(f"{job_id} had already ended: {state}")
 
@@ -62,16 +82,20 @@ def retry(
 
 
 def _retry_named(given: Given, prefixes: list[str]) -> list[str]:
-    latest = {info.id: info.state for info in (job.info() for job in _jobs(given, prefixes))}
+    found = _find(given, prefixes)
+    latest = {info.id: info.state for info in (job.info() for job in found if isinstance(job, Job))}
     for job_id, state in latest.items():
         if state is not JobState.FAILED:
             raise InvalidInput(f"job {job_id} is {state}, and only a failed job can be retried")
+    others = [work for work in found if not isinstance(work, Job)]
+    for work in others:
+        work.retry()
     reopened: set[str] = set()
     for job_id in latest:
         _replay(given, job_id, reopened)
     if reopened:
         tell("all failed members of a gang run again together")
-    return list(latest)
+    return [*latest, *(work.id for work in others)]
 
 
 def _retry_all(given: Given) -> list[str]:

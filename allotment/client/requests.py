@@ -22,10 +22,19 @@ Request = JobRequest | Mapping[str, Any]
 MAX_REPR = 1024
 
 
-def submit_requests(
-    store: Store, requests: Iterable[Request], places: Sequence[str] = (), config: ClusterConfig | None = None
+def submit_requests(store: Store, requests: Iterable[Request]) -> list[tuple[str, str]]:
+    """Check every request, then store them all. Return each job's id and task id."""
+    return submit_jobs(store, new_jobs(store, requests))
+
+
+def submit_jobs(
+    store: Store, jobs: Sequence[submission.NewJob], config: ClusterConfig | None = None
 ) -> list[tuple[str, str]]:
-    """Check every request, then store them all. Return each job's id and task id. `places` name them in errors."""
+    return list(zip((job.id for job in jobs), submission.submit(store, jobs, config), strict=True))
+
+
+def new_jobs(store: Store, requests: Iterable[Request], places: Sequence[str] = ()) -> list[submission.NewJob]:
+    """Check every request and store nothing. `places` name them in errors."""
     unchecked = list(requests)
     places = places or [f"jobs[{index}]" if len(unchecked) > 1 else "" for index in range(len(unchecked))]
     checked = [validated(JobRequest, request, place) for request, place in zip(unchecked, places, strict=True)]
@@ -37,14 +46,14 @@ def submit_requests(
     jobs = []
     for job_id, request, place in zip(job_ids, checked, places, strict=True):
         try:
-            jobs.append(_new_job(job_id, request, entries.get(request.task) if request.task else TaskEntry()))
+            jobs.append(new_job(job_id, request, entries.get(request.task) if request.task else TaskEntry()))
             submission.check_payload(store, jobs[-1])
         except InvalidInput as error:
             raise InvalidInput(f"{place}: {error}".removeprefix(": ")) from None
-    return list(zip(job_ids, submission.submit(store, jobs, config), strict=True))
+    return jobs
 
 
-def _new_job(job_id: str, request: JobRequest, entry: TaskEntry | None) -> submission.NewJob:
+def new_job(job_id: str, request: JobRequest, entry: TaskEntry | None) -> submission.NewJob:
     options = SenderOptions(call=request.layer())
     payload = _task_message(job_id, request) if request.task else Blob({"command": request.command})
     return submission.NewJob(

@@ -1,48 +1,93 @@
-"""The files that `allot apply` and `allot plan` take. One is checked whole before any of it is used."""
+"""The files that `allot apply`, `plan` and `simulate` take. One is checked whole before any of it is used."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, NamedTuple
+
+from pydantic import create_model
 
 from allotment.model import documents
 from allotment.model.config import ClusterConfig
 from allotment.model.errors import InvalidInput
-from allotment.model.file_entries import JobEntry, NodeEntry
+from allotment.model.file_entries import SIMULATED_FIELDS, JobEntry, NodeEntry
 from allotment.model.quantities import format_size
 from allotment.model.request import JobRequest
 from allotment.model.validation import Strict, validated
 
-E = TypeVar("E", bound=Strict)
 
-_ARGUMENT_FIELDS = ("args", "kwargs")
+class Section(NamedTuple):
+    """A list of entries, with the model that `apply` checks each as, and the one that `plan` and `simulate` do.
+
+    An entry's `values` have no schema, so their bare words take the types of JSON. Its `nested` fields list entries.
+    A section with no model is left as it was parsed, for its own reader.
+    """
+
+    noun: str
+    applied: type[Strict] | None
+    planned: type[Strict] | None
+    values: tuple[str, ...] = ("args", "kwargs")
+    nested: tuple[str, ...] = ()
+
+
+SECTIONS = {
+    "nodes": Section("node", None, NodeEntry),
+    "jobs": Section("job", JobRequest, JobEntry),
+}
+
+_NOT_APPLIED = {
+    "running_on": "is only for `allot plan` and `simulate`; to choose its nodes, give it nodes: [NAME]",
+    "promoted_on": "is only for `allot plan` and `simulate`; remove it",
+    **dict.fromkeys(SIMULATED_FIELDS, "is only for `allot simulate`; remove it"),
+}
 _UNIQUE_FIELDS = ("name", "id")
-_FIELD_DEPTH = 3  # The file's mapping, the list of entries, the entry.
+_ENTRY_DEPTH = 2  # The file's mapping, and the list of entries.
 
 
-class _Sections(ClusterConfig):
-    nodes: list[Any] | None = None
-    jobs: list[Any] | None = None
+class _Settings(ClusterConfig):
+    """All of a file that is not a list of entries."""
 
     @property
     def change(self) -> ClusterConfig:
-        return ClusterConfig(policy=self.policy, control_cost=self.control_cost, groups=self.groups)
+        return ClusterConfig(**{name: getattr(self, name) for name in ClusterConfig.model_fields})
 
 
-@dataclass(frozen=True, slots=True)
-class JobFile:
-    """`places` says for each job where an error should point: the file and the entry."""
+_Sections: type[_Settings] = create_model(
+    "_Sections",
+    __base__=_Settings,
+    **dict.fromkeys(SECTIONS, (list[Any] | None, None)),  # type: ignore[call-overload]
+)
 
-    config: ClusterConfig
-    jobs: list[JobRequest]
+
+class Entries(NamedTuple):
+    """`places` says for each entry where an error should point: the file and the entry."""
+
+    models: list[Any]
     places: list[str]
 
 
 @dataclass(frozen=True, slots=True)
-class PlanFile:
+class File:
+    """`sections` has only those that the file has."""
+
+    name: str = ""
+    config: ClusterConfig = field(default_factory=ClusterConfig)
+    sections: Mapping[str, Entries] = field(default_factory=dict)
+
+    def section(self, name: str) -> Entries:
+        return self.sections.get(name) or Entries([], [])
+
+
+@dataclass(frozen=True, slots=True)
+class JobFile(File):
+    jobs: list[JobRequest] = field(default_factory=list)
+    places: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class PlanFile(File):
     """`nodes` is None if the file has no such section, and so means the live cluster."""
 
-    config: ClusterConfig = field(default_factory=ClusterConfig)
     nodes: list[NodeEntry] | None = None
     jobs: list[JobEntry] = field(default_factory=list)
     places: list[str] = field(default_factory=list)
@@ -53,16 +98,11 @@ def read_job_file(stream: BinaryIO, name: str) -> JobFile:
         document = _document(stream, name)
         if "nodes" in document:
             raise InvalidInput(
-                "nodes: is only for `allot plan`, as nodes join by themselves; start each with `allot node`"
+                "nodes: is only for `allot plan` and `simulate`, as nodes join by themselves; "
+                "start each with `allot node`"
             )
-        sections = _sections(document)
-        for index, entry in enumerate(sections.jobs or ()):
-            if isinstance(entry, dict) and "running_on" in entry:
-                raise InvalidInput(
-                    f"{_entry_name('job', index, entry)}: running_on: is only for `allot plan`; "
-                    "to choose a job's node, give it nodes: [NAME]"
-                )
-    return JobFile(sections.change, *_entries(JobRequest, "job", sections.jobs or [], name))
+    file = _file(document, name, applying=True)
+    return JobFile(name, file.config, file.sections, *file.section("jobs"))
 
 
 def read_plan_file(stream: BinaryIO, name: str) -> PlanFile:
@@ -70,9 +110,9 @@ def read_plan_file(stream: BinaryIO, name: str) -> PlanFile:
         document = _document(stream, name)
         if "nodes" in document and documents.is_null(document["nodes"]):
             raise InvalidInput("nodes: is empty; list some, or remove it to plan on the live cluster")
-        sections = _sections(document)
-    nodes = None if sections.nodes is None else _entries(NodeEntry, "node", sections.nodes, name)[0]
-    return PlanFile(sections.change, nodes, *_entries(JobEntry, "job", sections.jobs or [], name))
+    file = _file(document, name, applying=False)
+    nodes = file.section("nodes").models if "nodes" in file.sections else None
+    return PlanFile(name, file.config, file.sections, nodes, *file.section("jobs"))
 
 
 @contextmanager
@@ -103,14 +143,16 @@ def _document(stream: BinaryIO, name: str) -> dict[str, Any]:
     return document
 
 
-def _sections(document: dict[str, Any]) -> _Sections:
-    _refuse_blank_groups(document.get("groups"))
-    # The entries are converted one by one later, so that an error can name its entry.
-    entries = {name: document.pop(name) for name in ("nodes", "jobs") if isinstance(document.get(name), list)}
-    sections = validated(_Sections, documents.as_text(document, "") | entries)
-    if all(value is None for _, value in sections):
-        raise InvalidInput("has neither jobs nor a policy, groups or a control cost")
-    return sections
+def _file(document: dict[str, Any], file_name: str, applying: bool) -> File:
+    with pointing_at(file_name):
+        _refuse_blank_groups(document.get("groups"))
+        # The entries are converted one by one later, so that an error can name its entry.
+        listed = {name: document.pop(name) for name in SECTIONS if isinstance(document.get(name), list)}
+        settings = validated(_Sections, documents.as_text(document, "") | listed)
+        if all(value is None for _, value in settings):
+            raise InvalidInput("has neither jobs nor a policy, groups or a control cost")
+    sections = {name: _entries(name, given, file_name, applying) for name, given in listed.items()}
+    return File(file_name, settings.change, sections)
 
 
 def _refuse_blank_groups(groups: Any) -> None:
@@ -120,38 +162,51 @@ def _refuse_blank_groups(groups: Any) -> None:
             raise InvalidInput(f"groups.{name:.80}: is blank; write {{}} for no settings, or null to remove the group")
 
 
-def _entries(model: type[E], noun: str, given: list[Any], file_name: str) -> tuple[list[E], list[str]]:
-    places = [f"{file_name}: {_entry_name(noun, index, entry)}" for index, entry in enumerate(given)]
-    entries = [_entry(model, entry, place) for entry, place in zip(given, places, strict=True)]
-    _refuse_duplicates(noun, entries, places)
-    return entries, places
-
-
-def _entry_name(noun: str, index: int, entry: Any) -> str:
-    name = entry.get("name") if isinstance(entry, dict) else None
-    return f"{noun} {name[:80]!r}" if isinstance(name, str) and not documents.is_null(name) else f"{noun}s[{index}]"
-
-
-def _entry(model: type[E], entry: Any, place: str) -> E:
-    if isinstance(entry, dict):
+def _entries(name: str, given: list[Any], file_name: str, applying: bool) -> Entries:
+    section, entries = SECTIONS[name], Entries([], [])
+    if (model := section.applied if applying else section.planned) is None:
+        return Entries(given, [f"{file_name}: {_entry_name(section.noun, *item, name)}" for item in enumerate(given)])
+    for index, entry in enumerate(given):
+        place = f"{file_name}: {_entry_name(section.noun, index, entry, name)}"
         with pointing_at(place):
-            entry = {str(name): _field(name, value) for name, value in entry.items()}
-    return validated(model, entry, place)
+            fields = _converted(entry, section, _ENTRY_DEPTH, applying)
+        entries.models.append(validated(model, fields, place))
+        entries.places.append(place)
+    _refuse_duplicates(name, entries)
+    return entries
 
 
-def _field(name: str, value: Any) -> Any:
-    if documents.is_null(value):
-        return None
-    convert = documents.as_values if name in _ARGUMENT_FIELDS else documents.as_text
-    return convert(value, name, _FIELD_DEPTH)
+def _entry_name(noun: str, index: int, entry: Any, list_name: str) -> str:
+    name = entry.get("name") if isinstance(entry, dict) else None
+    return f"{noun} {name[:80]!r}" if isinstance(name, str) and not documents.is_null(name) else f"{list_name}[{index}]"
 
 
-def _refuse_duplicates(noun: str, entries: Sequence[Strict], places: list[str]) -> None:
+def _converted(entry: Any, section: Section, depth: int, applying: bool) -> Any:
+    if not isinstance(entry, dict) or depth >= documents.MAX_DEPTH:
+        return documents.as_text(entry, "", depth)
+    fields: dict[str, Any] = {}
+    for name, value in entry.items():
+        if applying and name in _NOT_APPLIED:
+            raise InvalidInput(f"{name}: {_NOT_APPLIED[name]}")
+        if documents.is_null(value):
+            converted = None
+        elif name in section.nested and isinstance(value, list):
+            converted = []
+            for index, item in enumerate(value):
+                with pointing_at(_entry_name(name.removesuffix("s"), index, item, name)):
+                    converted.append(_converted(item, section, depth + 2, applying))
+        else:
+            converted = (documents.as_values if name in section.values else documents.as_text)(value, name, depth + 1)
+        fields[str(name)] = converted
+    return fields
+
+
+def _refuse_duplicates(section: str, entries: Entries) -> None:
     for name in _UNIQUE_FIELDS:
         first_with: dict[str, int] = {}
-        for index, entry in enumerate(entries):
+        for index, entry in enumerate(entries.models):
             value = getattr(entry, name, None)
             if value is not None and (first := first_with.setdefault(value, index)) != index:
                 raise InvalidInput(
-                    f"{places[index]}: {name}: {noun}s[{first}] and {noun}s[{index}] both have {value!r}"
+                    f"{entries.places[index]}: {name}: {section}[{first}] and {section}[{index}] both have {value!r}"
                 )
