@@ -7,13 +7,14 @@ if TYPE_CHECKING:
     from allotment.client.as_completed import as_completed
     from allotment.client.asynchronous import AsyncClient, AsyncJob
     from allotment.client.client import Client
+    from allotment.client.context import JobContext
     from allotment.client.current import current
     from allotment.client.install import install
     from allotment.client.job import Job
     from allotment.model.errors import AllotmentError, JobFailed, Unavailable, UnknownJob
     from allotment.model.records import JobState, NodeState
     from allotment.model.request import JobRequest
-    from allotment.model.views import ClusterStatus, Explanation, HistoryEntry, JobContext, JobInfo, NodeInfo
+    from allotment.model.views import ClusterStatus, Explanation, HistoryEntry, JobInfo, NodeInfo
 
 __all__ = [
     "AllotmentError",
@@ -42,13 +43,14 @@ _HOMES = {
     "client.as_completed": ("as_completed",),
     "client.asynchronous": ("AsyncClient", "AsyncJob"),
     "client.client": ("Client",),
+    "client.context": ("JobContext",),
     "client.current": ("current",),
     "client.install": ("install",),
     "client.job": ("Job",),
     "model.errors": ("AllotmentError", "JobFailed", "Unavailable", "UnknownJob"),
     "model.records": ("JobState", "NodeState"),
     "model.request": ("JobRequest",),
-    "model.views": ("ClusterStatus", "Explanation", "HistoryEntry", "JobContext", "JobInfo", "NodeInfo"),
+    "model.views": ("ClusterStatus", "Explanation", "HistoryEntry", "JobInfo", "NodeInfo"),
 }
 
 # Hidden from type checkers, which would otherwise accept any name.

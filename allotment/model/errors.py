@@ -33,6 +33,10 @@ class Unavailable(AllotmentError):
         return self.job_ids[0] if self.job_ids else None
 
 
+class Unreachable(AllotmentError):
+    """Raised by a rollout's step to say that its target cannot be reached, which is not a failure of the step."""
+
+
 class JobFailed(AllotmentError):
     """A job ended without a result."""
 

@@ -1,7 +1,6 @@
 """What users are shown. Amounts are bytes for memory and disk, and whole units for the rest."""
 
 from datetime import datetime
-from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
@@ -114,19 +113,3 @@ class ClusterStatus(View):
     capacity: PlainAmounts
     free: PlainAmounts
     warnings: tuple[str, ...]
-
-
-class JobContext(View):
-    """What `allotment.current()` returns."""
-
-    job: str | None = None
-    node: str | None = None
-    attempt: int = 0
-    needs: PlainAmounts = {}
-    gpus: list[int] = []
-    rank: int | None = None
-    peers: list[str] = []
-    target: str | None = None
-    facts: dict[str, Any] = {}
-    promoted: bool = False
-    fence: int | None = None
