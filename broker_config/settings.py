@@ -87,6 +87,10 @@ class DispatcherSettings(ServerSettings):
     leader_lease: Lease = Field(6.0, description="How long after a leader falls silent a standby takes over.")
     start_deadline: Period = Field(5.0, description="How long before an unanswered message to a node is sent again.")
     retention: Period = Field(86400.0, description="How long finished jobs, their results and output are kept.")
+    pod_namespace: Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")] | None = Field(
+        None, description="The Kubernetes namespace for the pods of container groups. Without it none is started."
+    )
+    kubeconfig: Text | None = Field(None, description="The way to Kubernetes; by default the account of its own pod.")
 
 
 class NodeSettings(ServerSettings):
@@ -114,6 +118,7 @@ class NodeSettings(ServerSettings):
         None, description="The most jobs at once; by default 4 for each bookable cpu, and at least 16."
     )
     allow_commands: bool = Field(False, description="Run command jobs, for anyone who can write to Redis.")
+    container_group: Text | None = Field(None, description="Set by the dispatcher, in the pods of a container group.")
     idle_timeout: Period = Field(60.0, description="How long a spare process with no GPU is kept.")
     node_lease: Lease = Field(15.0, description="How long after it falls silent the node is declared lost.")
     kill_grace: Duration = Field(10.0, description="The time from TERM to KILL.")

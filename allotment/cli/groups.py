@@ -39,7 +39,7 @@ def group_statuses(cluster: Occupancy) -> dict[str, GroupStatus]:
         booked[booking.controller].update(booking.control_cost)
 
     def status(group: Group, rooms: list[Room]) -> GroupStatus:
-        live = [room for room in rooms if room.node.state is not NodeState.LOST]
+        live = [room for room in rooms if room.node.state is not NodeState.LOST and not room.node.spec.stands_in]
         return GroupStatus(
             nodes=len(live),
             jobs=sum(room.jobs for room in rooms),

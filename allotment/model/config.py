@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from allotment.model.labels import Requirements
 from allotment.model.options import CheckedAmounts, whole_amounts
+from allotment.model.pods import Pods
 from allotment.model.quantities import Amounts, parse_amount
 from allotment.model.validation import Integer, Number, Strict, Text, Texts, lowered
 
@@ -55,6 +56,14 @@ class Group(Strict):
     policy: AnyCasePolicy | None = Field(None, description="The policy for jobs that are placed through this group.")
     overcommit: Overcommit | None = Field(None, description="How many times each resource may be booked.")
     standby: Standby | None = Field(None, description="The share of each resource that is never booked.")
+    pods: Pods | None = Field(None, description="Makes it a container group, which runs each job in a pod of its own.")
+
+    @model_validator(mode="after")
+    def _has_pods_or_nodes(self) -> Self:
+        for name in ("members", "match", "min_nodes", "min_percent", "overcommit", "standby") if self.pods else ():
+            if getattr(self, name):
+                raise ValueError(f"a group with pods has no nodes, so it takes no {name}")
+        return self
 
 
 class ClusterConfig(Strict):

@@ -57,6 +57,9 @@ class NodeSpec:
     dedicated: bool = False
     overcommit: Mapping[str, float] = field(default_factory=dict)
     standby: Mapping[str, float] = field(default_factory=dict)
+    # Set on a container group's pods, and on the node that stands in for it. See container_groups.py.
+    container_group: str | None = None
+    stands_in: bool = False
 
     def to_json(self) -> str:
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__}

@@ -78,15 +78,17 @@ def _free(room: Room) -> dict[str, int]:
 
 def _node_info(room: Room, reported_free: dict[str, int]) -> NodeInfo:
     spec = room.node.spec
+    # A stand-in's room is only there so that it never runs short.
+    physical, usable, free = ({}, {}, {}) if spec.stands_in else (spec.capacity, room.usable, _free(room))
     return NodeInfo(
         name=spec.name,
         state=room.node.state,
         problem=room.node.problem or None,
         role=spec.role,
         dedicated=spec.dedicated,
-        physical=plain_amounts(spec.capacity),
-        capacity=plain_amounts(room.usable),
-        free=plain_amounts(_free(room)),
+        physical=plain_amounts(physical),
+        capacity=plain_amounts(usable),
+        free=plain_amounts(free),
         reported_free=plain_amounts(reported_free),
         jobs=room.jobs,
         processes=spec.processes,
@@ -114,7 +116,7 @@ def status(store: Store) -> ClusterStatus:
     capacity: Counter[str] = Counter()
     free: Counter[str] = Counter()
     for room in cluster.rooms.values():
-        if room.node.state is not NodeState.LOST:
+        if room.node.state is not NodeState.LOST and not room.node.spec.stands_in:
             capacity.update(room.usable)
             free.update(_free(room))
     return ClusterStatus(

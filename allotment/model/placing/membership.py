@@ -14,7 +14,7 @@ def groups_by_node(nodes: Collection[Node], groups: Mapping[str, Group]) -> dict
     joined = {node.spec.name: set(node.spec.groups) for node in nodes}
     for name, group in groups.items():
         listed = set(group.members or ())
-        for spec in (node.spec for node in nodes):
+        for spec in (node.spec for node in nodes if not node.spec.container_group):
             if spec.name in listed or (group.match and not unmet_requirement(group.match, spec.labels)):
                 joined[spec.name].add(name)
 

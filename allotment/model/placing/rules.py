@@ -10,7 +10,7 @@ from allotment.model.placing.room import Room
 from allotment.model.placing.topology import domain_of
 from allotment.model.quantities import MILLI, Amounts
 from allotment.model.records import ANY_TASK, COMMAND, NodeState, Role, WaitingJob
-from allotment.model.spec import Rules
+from allotment.model.spec import HOST, Rules
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,8 +79,18 @@ def _labels(task: str, rules: Rules, room: Room) -> Miss | None:
     return None
 
 
+def _pods(task: str, rules: Rules, room: Room) -> Miss | None:
+    spec = room.node.spec
+    if spec.container_group and not spec.stands_in:
+        return Miss("nodes", "that are other jobs' pods", False)
+    if spec.stands_in and any(rule.level == HOST for rule in rules.topology):
+        return Miss("labels", "for pods, whose hosts Kubernetes chooses", False)
+    return None
+
+
 def fixed_miss(task: str, rules: Rules, room: Room) -> Miss | None:
-    return next(filter(None, (rule(task, rules, room) for rule in (_task, _role, _names, _groups, _labels))), None)
+    misses = (rule(task, rules, room) for rule in (_pods, _task, _role, _names, _groups, _labels))
+    return next(filter(None, misses), None)
 
 
 # What depends on the job's size, or on what else is running.
@@ -142,7 +152,10 @@ def _capacity(cluster: Occupancy, job: WaitingJob, room: Room) -> Miss | None:
 
 
 def _processes(cluster: Occupancy, job: WaitingJob, room: Room) -> Miss | None:
-    return Miss("capacity", "with no free process") if room.jobs >= room.node.spec.processes else None
+    if room.jobs < room.node.spec.processes:
+        return None
+    words = f"with {room.jobs} pods still starting" if room.node.spec.stands_in else "with no free process"
+    return Miss("capacity", words)
 
 
 def _over_limit(room: Room, load: Amounts) -> Miss | None:
