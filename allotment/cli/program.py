@@ -8,6 +8,7 @@ import typer
 
 from allotment.cli import (
     INTERRUPTED,
+    advising,
     applying,
     controls,
     developing,
@@ -31,6 +32,7 @@ COMMANDS = (
     applying.apply,
     planning.plan,
     simulating.simulate,
+    advising.advise,
     reports.status,
     reports.nodes,
     reports.jobs,
