@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from allotment.model.config import ClusterConfig, Policy
 from allotment.model.placing.gangs import find_places
@@ -19,6 +20,7 @@ from allotment.model.records import (
     Node,
     NodeRemoved,
     Placement,
+    Preemption,
     WaitingJob,
 )
 from allotment.scheduler.placement.chooser import Chooser
@@ -37,6 +39,16 @@ TIMEOUT_PATIENCE = 1.0
 class Plan:
     placements: list[Placement] = field(default_factory=list)
     expiries: list[Expiry] = field(default_factory=list)
+    preemptions: list[Preemption] = field(default_factory=list)
+
+
+class Queued(NamedTuple):
+    """Waiting jobs that are like `job`, and wait for one reason. The one that has waited longest began at `oldest`."""
+
+    reason: str
+    job: WaitingJob
+    count: int  # type: ignore[assignment]
+    oldest: float
 
 
 class Engine:
@@ -62,6 +74,8 @@ class Engine:
         for event in events:
             match event:
                 case WaitingJob():
+                    if event.id not in self.waiting:
+                        self._chooser.note_arrival(event)
                     self._forget(event.id)
                     self._admit(event)
                 case JobEnded():
@@ -102,6 +116,16 @@ class Engine:
             plan.expiries.append(self._expire(job_id, JobState.FAILED, "queue_timeout", f"not placed within {limit}"))
         return plan
 
+    def census(self, now: float) -> Iterator[Queued]:
+        for job in self.waiting.values():
+            yield Queued("delayed" if job.ready_at > now else "capacity", job, 1, job.ready_at)
+
+    def refresh(self) -> None:
+        """Bring the ledger up to date with the nodes and the configuration."""
+        if self.ledger.refresh():
+            self._chooser.forget_nodes()
+            self._nodes_with_news.update(self.ledger.rows)
+
     def undo(self, placement: Placement) -> None:
         self._release(placement.booking.id)
         self._admit(placement.job)
@@ -114,8 +138,8 @@ class Engine:
         return min(timers.next_due for timers in (self._delays, self._expiries, self._queue_timeouts))
 
     def _try_job(self, job: WaitingJob) -> list[Placement]:
-        key = job.spec.mutex
-        if key and key in self.ledger.mutexes:
+        key = next(iter(job.spec.waits_for), None)
+        if key and key in self.ledger.holders:
             self._queues.discard(job)
             self._key_waiters.park(key, job)
             return []
@@ -128,7 +152,7 @@ class Engine:
         """A gang is booked whole or not at all, so gangs never hold room while they wait for each other."""
         assert first.gang is not None
         members = self._queues.beside(first)
-        demand = tuple((member.shape, member.spec.mutex) for member in members)
+        demand = tuple((member.shape, member.spec.waits_for) for member in members)
         whole = all(member.gang and member.gang.quorum == len(members) for member in members)
         # After a restart it also waits until its earlier processes are gone.
         if whole and first.gang.id not in self.ledger.gangs and demand not in unplaceable:
@@ -150,9 +174,7 @@ class Engine:
 
     def _wake_parked_shapes(self) -> None:
         ledger, changed = self.ledger, self._nodes_with_news
-        if ledger.refresh():
-            self._chooser.forget_nodes()
-            changed.update(ledger.rows)
+        self.refresh()
         if changed:
             rows = [row for name in changed if (row := ledger.rows.get(name)) is not None and ledger.open[row]]
             self._queues.wake({resource: int(free[rows].max(initial=0)) for resource, free in ledger.free.items()})
@@ -173,7 +195,7 @@ class Engine:
         self._queues.discard(job)
         for timers in (self._delays, self._expiries, self._queue_timeouts):
             timers.cancel(job_id)
-        if key := job.spec.mutex:
+        for key in job.spec.waits_for:
             self._key_waiters.discard(key, job)
             self._call_waiters(key)
 
@@ -187,10 +209,10 @@ class Engine:
             return
         self.ledger.release(booking)
         self._nodes_with_news.update((booking.node, booking.controller or booking.node))
-        if booking.mutex:
-            self._call_waiters(booking.mutex)
+        for key in booking.holds:
+            self._call_waiters(key)
 
     def _call_waiters(self, key: str) -> None:
-        if key not in self.ledger.mutexes:
+        if key not in self.ledger.holders:
             for job in self._key_waiters.call_next(key):
                 self._queues.add(job)

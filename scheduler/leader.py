@@ -8,6 +8,7 @@ from typing import NoReturn
 from allotment.broker_config.logs import log_job, logger
 from allotment.broker_config.settings import DispatcherSettings
 from allotment.model.records import BookingReleased, Event, JobEnded, Node, NodeRemoved, NodeState, WaitingJob
+from allotment.scheduler.controllers.base import Context, Controller
 from allotment.scheduler.engine import MAX_PLAN_ITEMS, Engine, Plan
 from allotment.scheduler.publisher import Publisher
 from allotment.scheduler.queueing.timers import Timers
@@ -16,6 +17,7 @@ from allotment.store.leading import EVENT_PAGE, Invitation, Term
 CYCLE_BUDGET = 0.05
 RENEWALS_PER_LEASE = 4
 MAX_PAGES_BETWEEN_CYCLES = 10
+CONTROLLERS: tuple[type[Controller], ...] = ()
 
 
 class Leader:
@@ -28,30 +30,44 @@ class Leader:
         self._set_clock(term.began_at)
         self._renew_at = self._now() + settings.leader_lease / RENEWALS_PER_LEASE
         self._sweep_at = self._probe_at = 0.0
+        context = Context(term.store, term, self.engine, settings, self._now, self._renew_if_due)
+        self.controllers = [kind(context) for kind in CONTROLLERS]
 
     def lead(self) -> NoReturn:
         """Go on until TermOver or Unavailable, after which this object is of no more use."""
-        self.rebuild()
-        logger.info(
-            "leading, with %d nodes and %d waiting jobs", len(self.engine.ledger.nodes), len(self.engine.waiting)
-        )
-        while True:
-            self.step(self._time_to_sleep())
+        try:
+            self.rebuild()
+            nodes, waiting = len(self.engine.ledger.nodes), len(self.engine.waiting)
+            logger.info("leading, with %d nodes and %d waiting jobs", nodes, waiting)
+            while True:
+                self.step(self._time_to_sleep())
+        finally:
+            for controller in self.controllers:
+                controller.close()
 
     def rebuild(self) -> None:
         for page in self._term.snapshot():
             self.engine.apply(page)
             self._renew_if_due()
         self._invite(self._term.unclaimed())
+        self.engine.refresh()
+        for controller in self.controllers:
+            controller.rebuild()
 
     def step(self, timeout: float) -> None:
         """Wait up to `timeout` for events, and run one cycle."""
         self._read_events(timeout)
         self._renew_if_due()
+        self.engine.refresh()
+        for controller in self.controllers:
+            if controller.next_wake <= self._now():
+                controller.step(self._now())
         budget_ends = time.monotonic() + CYCLE_BUDGET
         self._commit(self.engine.plan(self._now(), lambda: time.monotonic() > budget_ends))
         self._chase_unclaimed()
         if self._now() >= self._sweep_at:
+            for controller in self.controllers:
+                controller.sweep(self._settings.retention)
             more = self._term.sweep(self._settings.retention)
             self._sweep_at = self._now() + (0 if more else min(self._settings.retention / 4, 10))
 
@@ -64,6 +80,7 @@ class Leader:
 
     def _time_to_sleep(self) -> float:
         wake = min(self.engine.next_wake, self._start_deadlines.next_due, self._renew_at, self._sweep_at)
+        wake = min([wake, *(controller.next_wake for controller in self.controllers)])
         return min(max(wake - self._now(), 0), self._settings.redis_timeout / 2)
 
     def _renew_if_due(self) -> None:
@@ -81,6 +98,8 @@ class Leader:
                 if isinstance(event, BookingReleased):
                     self._start_deadlines.cancel(event.id)
             self.engine.apply(events)
+            for controller in self.controllers:
+                controller.apply(events)
             self._publisher.empty_queues(event.name for event in events if isinstance(event, NodeRemoved))
             if len(events) < EVENT_PAGE:
                 return

@@ -81,14 +81,14 @@ class _Explainer:
         self._cluster = cluster
         self._now = now
         self._known: dict[Hashable, Explanation] = {}
-        self._holders = {booking.mutex: booking.job for booking in cluster.bookings.values() if booking.mutex}
+        self._holders = {key: booking.job for booking in cluster.bookings.values() for key in booking.holds}
         self._gangs: defaultdict[str | None, list[WaitingJob]] = defaultdict(list)
         for job in unplaced:
             if job.gang:
                 self._gangs[job.gang.id].append(job)
 
     def explain(self, job: WaitingJob) -> Explanation:
-        why, key = self._shared(job), job.spec.mutex
+        why, key = self._shared(job), next(iter(job.spec.waits_for), "")
         if key in self._holders and why.feasible and job.ready_at <= self._now:
             message = f"waiting for the mutex {key}, which job {self._holders[key]} holds"
             return why.model_copy(update={"reason": "mutex", "message": message})
@@ -99,11 +99,11 @@ class _Explainer:
     def _shared(self, job: WaitingJob) -> Explanation:
         members = self._gangs[job.gang.id if job.gang else None]
         gang = job.spec.gang and (_ANY_GANG, job.spec.gang[1])
-        asked = ((member.shape, member.spec.mutex, max(member.ready_at, self._now)) for member in members)
+        asked = ((member.shape, member.spec.waits_for, max(member.ready_at, self._now)) for member in members)
         demand = job.gang and (job.gang.quorum, job.gang.id in self._cluster.gangs, *asked)
         delay = max(job.ready_at - self._now, 0)
         kind = (job.shape, job.resolved, gang, demand, delay and format_duration(delay))
         if kind not in self._known:
-            typical = replace(job, spec=replace(job.spec, mutex=None, gang=gang), ready_at=self._now + delay)
+            typical = replace(job, spec=replace(job.spec, waits_for=(), gang=gang), ready_at=self._now + delay)
             self._known[kind] = explain_waiting(typical, self._cluster, self._now, True, members)
         return self._known[kind]

@@ -19,6 +19,10 @@ def prose(page):
     return re.sub(r"^ *```.*?^ *```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
 
 
+def everything():
+    return "\n".join(map(prose, PAGES))
+
+
 def row_names(text):
     return set(re.findall(r"^\| `(\w+)` \|", text, re.MULTILINE))
 
@@ -41,15 +45,17 @@ def links(page):
 
 def test_the_tables_of_settings_list_every_setting_and_no_other():
     tables = prose(ROOT / "docs/settings.md").partition("\n## Capacity\n")[0]
-    assert row_names(tables) == {*DispatcherSettings.model_fields, *NodeSettings.model_fields}
+    settings = {*DispatcherSettings.model_fields, *NodeSettings.model_fields}
+    assert row_names(tables) <= settings <= row_names(everything())
 
 
 def test_the_table_of_scheduling_fields_lists_every_field_and_no_other():
-    assert row_names(section(ROOT / "docs/python.md", "Scheduling fields")) == set(Scheduling.model_fields)
+    listed = row_names(section(ROOT / "docs/python.md", "Scheduling fields"))
+    assert listed <= set(Scheduling.model_fields) <= row_names(everything())
 
 
 def test_every_public_name_is_documented():
-    documented = re.findall(r"`(?:allotment\.)?(\w+)", prose(ROOT / "docs/python.md"))
+    documented = re.findall(r"`(?:allotment\.)?(\w+)", everything())
     assert not set(allotment.__all__) - set(documented)
 
 

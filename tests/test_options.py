@@ -102,7 +102,7 @@ def test_needs_default_to_one_cpu_only_if_no_layer_gives_any():
 def test_a_key_is_the_same_however_its_argument_is_passed():
     task = TaskEntry(parse_layer(None, {"mutex": "{path}:{size}"}), ["path", "size"], {"size": 720})
     calls = [(["a"], {}), (["a", 720], {}), ([], {"path": "a"})]
-    assert {parse_spec(resolve(SenderOptions(), task, *call)).mutex for call in calls} == {"a:720"}
+    assert {parse_spec(resolve(SenderOptions(), task, *call)).holds for call in calls} == {("a:720",)}
     with pytest.raises(ValueError, match="names the argument 'path'"):
         resolve(SenderOptions(), task, [], {})
 

@@ -219,7 +219,7 @@ def test_a_restarted_gang_waits_for_its_earlier_processes():
 )
 def test_a_member_that_has_room_says_what_holds_up_its_gang(peer, reason, words):
     train = gang("t", job("m0", mutex="own"), job("m1", **peer))
-    scheduler = engine(node("n", cpu=8), Booking("b", "n", "holder", {}, "held"), *train)
+    scheduler = engine(node("n", cpu=8), Booking("b", "n", "holder", {}, ("held",)), *train)
     assert (placed(scheduler), why(scheduler, "m0").reason) == ({}, reason)
     assert words in why(scheduler, "m0").message
 

@@ -256,7 +256,7 @@ class World:
         booked = {booking.id for load in loads for booking in load.bookings}
         live = [record for record in records if record["state"] in ("placed", "running")]
         assert all(record["booking"] in booked for record in live), "a job has no booking"
-        keys = [key for record in live if (key := builders.parse_spec(record["spec"]).mutex)]
+        keys = [key for record in live for key in builders.parse_spec(record["spec"]).holds]
         assert len(keys) == len(set(keys)), "a mutex has two holders"
         for load in loads:
             really = [held.booking for held in self.nodes[load.node.spec.name].held.values() if held.claim]
@@ -298,7 +298,7 @@ def columns(ledger):
     ledger.refresh()
     rooms = {name: (room.node, room.free, room.devices) for name, room in ledger.rooms.items()}
     by_resource = {resource: free.tolist() for resource, free in ledger.free.items()}
-    return rooms, by_resource, ledger.open.tolist(), ledger.jobs.tolist(), ledger.mutexes, ledger.gangs
+    return rooms, by_resource, ledger.open.tolist(), ledger.jobs.tolist(), ledger.holders, ledger.gangs
 
 
 HEALTHY = {"dispatch": 10, "deliver": 8, "claim": 8, "commit": 5, "release": 8, "heartbeat": 4, "chase": 1}

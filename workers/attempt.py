@@ -96,12 +96,12 @@ class Attempt:
                 request.on_terminate, self._request = terminate, request
                 _announce_received(request, consumer)
             self._prepare_limits(child)
-            child.send(replace(work, guarded=bool(self._hard_limit or spec.mutex)))
+            child.send(replace(work, guarded=bool(self._hard_limit or spec.holds)))
         except Exception as error:  # Each serializer has errors of its own.
             self.end(Cause("invalid", f"its message cannot be read: {error!r}"))
             return
         now = time.monotonic()
-        self.child, child.busy, self.exclusive = child, True, spec.mutex is not None
+        self.child, child.busy, self.exclusive = child, True, bool(spec.holds)
         child.keep(self.task, self.booking.needs)
         self._soft_at, self._hard_at = now + (soft_limit or math.inf), now + (self._hard_limit or math.inf)
         log_job(claim.job.id, "started", task=self.task, task_id=claim.job.task_id, attempt=claim.job.attempt)

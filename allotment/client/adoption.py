@@ -11,7 +11,7 @@ from allotment.broker_config.settings import Settings, load_settings
 from allotment.client.messages import Outgoing
 from allotment.client.registry import describe_task
 from allotment.model.errors import InvalidInput, Unavailable
-from allotment.model.options import Layer, merge
+from allotment.model.options import KEY_FIELDS, Layer, merge
 from allotment.model.spec import SenderOptions, TaskEntry, resolve
 from allotment.store import submission
 from allotment.store.connection import Store
@@ -74,7 +74,7 @@ class Adoption:
             raise Unavailable(str(error), (job_id,)) from None
         if wrapped:
             # A key would name the arguments of one item, and this job has many.
-            call = merge([wrapped.options, {"scheduling": {"mutex": None}}, call])
+            call = merge([wrapped.options, {"scheduling": dict.fromkeys(_keys_with_arguments(wrapped))}, call])
         options = SenderOptions(merge([self._implied(message), self._options]), call)
         return submission.NewJob(
             id=job_id,
@@ -106,6 +106,10 @@ class Adoption:
     def _priority_direction(self) -> int:
         """Redis serves Celery's priority 0 first, and AMQP brokers the highest."""
         return -1 if self.app.connection_for_write().transport.driver_type == "redis" else 1
+
+
+def _keys_with_arguments(entry: TaskEntry) -> list[str]:
+    return [name for name in KEY_FIELDS if "{" in str(entry.options.get("scheduling", {}).get(name))]
 
 
 def _working_task(message: Outgoing) -> str:

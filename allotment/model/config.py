@@ -1,16 +1,16 @@
-"""What `allot apply` sets for the whole cluster: the policy, the control cost and the groups."""
+"""What `allot apply` sets for the whole cluster: the policy, the control cost, groups, tenants and limits."""
 
 import json
 from collections.abc import Mapping
 from enum import StrEnum
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from allotment.model.labels import Requirements
 from allotment.model.options import CheckedAmounts, whole_amounts
 from allotment.model.pods import Pods
-from allotment.model.quantities import Amounts, parse_amount
+from allotment.model.quantities import Amounts, parse_amount, parse_rate
 from allotment.model.validation import Integer, Number, Strict, Text, Texts, lowered
 
 
@@ -66,12 +66,49 @@ class Group(Strict):
         return self
 
 
+class Tenant(Strict):
+    """A tenant that is not listed has a weight of 1 and no quota."""
+
+    weight: Annotated[Number, Field(ge=0.001, le=10**6)] | None = Field(
+        None, description="Its share of a contended cluster, against the weights of others."
+    )
+    quota: CheckedAmounts | None = Field(None, description="The most that its jobs may have booked at once.")
+
+
+class Limit(Strict):
+    """What holds for the jobs that name it in `limits`, across all nodes."""
+
+    concurrent: Annotated[Integer, Field(ge=0)] | None = Field(None, description="The most jobs at once.")
+    rate: Annotated[float, BeforeValidator(parse_rate)] | None = Field(
+        None, description="The most starts, as in 5/s or 100/m. They are evenly spaced."
+    )
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if self.concurrent is None and self.rate is None:
+            raise ValueError("give concurrent, rate or both")
+        return self
+
+
+# Each entry of these sections is one stored field, named by this prefix and its own name.
+NAMED_SECTIONS = {"groups": "group:", "tenants": "tenant:", "limits": "limit:"}
+TASK_RATE = "task_rate:"
+
+
 class ClusterConfig(Strict):
-    """As a change, what it leaves out stays as it is, and a group that is None is removed."""
+    """As a change, what it leaves out stays as it is, and a group, tenant or limit that is None is removed."""
 
     policy: AnyCasePolicy | None = Field(None, description="How to choose among the nodes that fit.")
     control_cost: CheckedAmounts | None = Field(None, description="Charged to a control or hybrid node for each job.")
     groups: dict[Text, Group | None] | None = Field(None, description="Each group's members, limits and policy.")
+    tenants: dict[Text, Tenant | None] | None = Field(None, description="Each tenant's weight and quota.")
+    limits: dict[Text, Limit | None] | None = Field(None, description="Named limits on concurrency and rate.")
+    _task_rates: dict[str, float] = PrivateAttr(default_factory=dict)
+
+    @property
+    def task_rates(self) -> Mapping[str, float]:
+        """Celery's rate_limit for each task that has one, in starts a second. Nodes set these, and no file does."""
+        return self._task_rates
 
     @property
     def cost(self) -> Amounts:
@@ -84,9 +121,11 @@ class ClusterConfig(Strict):
     def to_fields(self) -> dict[str, str]:
         """Return the stored fields that this change sets. An empty one is removed."""
         fields = {
-            f"group:{name}": group.model_dump_json(by_alias=True, exclude_none=True) if group else ""
-            for name, group in (self.groups or {}).items()
+            prefix + name: entry.model_dump_json(by_alias=True, exclude_none=True) if entry else ""
+            for section, prefix in NAMED_SECTIONS.items()
+            for name, entry in (getattr(self, section) or {}).items()
         }
+        fields |= {TASK_RATE + task: str(rate) for task, rate in self.task_rates.items()}
         if self.policy:
             fields["policy"] = self.policy.value
         if self.control_cost is not None:
@@ -95,9 +134,15 @@ class ClusterConfig(Strict):
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, str]) -> Self:
-        groups = {name[6:]: json.loads(text) for name, text in fields.items() if name.startswith("group:") and text}
+        def named(prefix: str) -> dict[str, Any]:
+            stored = ((name, text) for name, text in fields.items() if name.startswith(prefix) and text)
+            return {name.removeprefix(prefix): json.loads(text) for name, text in stored}
+
+        sections = {section: named(prefix) for section, prefix in NAMED_SECTIONS.items()}
         cost = json.loads(fields.get("control_cost", "null"))
-        return cls.model_validate({"policy": fields.get("policy"), "control_cost": cost, "groups": groups})
+        config = cls.model_validate({"policy": fields.get("policy"), "control_cost": cost, **sections})
+        config._task_rates = named(TASK_RATE)
+        return config
 
     def changed_by(self, change: "ClusterConfig") -> "ClusterConfig":
         return ClusterConfig.from_fields(self.to_fields() | change.to_fields())

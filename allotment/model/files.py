@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 from pydantic import create_model
 
 from allotment.model import documents
-from allotment.model.config import ClusterConfig
+from allotment.model.config import NAMED_SECTIONS, ClusterConfig
 from allotment.model.errors import InvalidInput
 from allotment.model.file_entries import SIMULATED_FIELDS, JobEntry, NodeEntry
 from allotment.model.quantities import format_size
@@ -145,7 +145,8 @@ def _document(stream: BinaryIO, name: str) -> dict[str, Any]:
 
 def _file(document: dict[str, Any], file_name: str, applying: bool) -> File:
     with pointing_at(file_name):
-        _refuse_blank_groups(document.get("groups"))
+        for section in NAMED_SECTIONS:
+            _refuse_blanks(section, document.get(section))
         # The entries are converted one by one later, so that an error can name its entry.
         listed = {name: document.pop(name) for name in SECTIONS if isinstance(document.get(name), list)}
         settings = validated(_Sections, documents.as_text(document, "") | listed)
@@ -155,11 +156,12 @@ def _file(document: dict[str, Any], file_name: str, applying: bool) -> File:
     return File(file_name, settings.change, sections)
 
 
-def _refuse_blank_groups(groups: Any) -> None:
-    """YAML reads a name with nothing after it as null, which would remove a group that its author meant to have."""
-    for name, group in groups.items() if isinstance(groups, dict) else ():
-        if group == "":
-            raise InvalidInput(f"groups.{name:.80}: is blank; write {{}} for no settings, or null to remove the group")
+def _refuse_blanks(section: str, entries: Any) -> None:
+    """YAML reads a name with nothing after it as null, which would remove an entry that its author meant to have."""
+    for name, entry in entries.items() if isinstance(entries, dict) else ():
+        if entry == "":
+            advice = f"write {{}} for no settings, or null to remove the {section.removesuffix('s')}"
+            raise InvalidInput(f"{section}.{name:.80}: is blank; {advice}")
 
 
 def _entries(name: str, given: list[Any], file_name: str, applying: bool) -> Entries:

@@ -14,6 +14,9 @@ from allotment.model.validation import Duration, Integer, Strict, Text, Texts, l
 MAX_RESOURCES = 64
 MAX_SCORE = 1_000_000
 MAX_GANG = 500
+MAX_KEYS = 64
+# The fields whose values are formatted from a job's arguments.
+KEY_FIELDS = ("mutex", "holds", "waits_for", "limits")
 
 
 def key_arguments(template: str) -> list[str]:
@@ -26,6 +29,10 @@ def _check_key(template: str) -> str:
     if not all(name.isidentifier() for name in key_arguments(template)):
         raise ValueError(f"{template!r} must name its arguments, as in 'video:{{path}}'")
     return template
+
+
+Key = Annotated[Text, AfterValidator(_check_key)]
+Keys = Annotated[tuple[Key, ...], BeforeValidator(listed), Field(max_length=MAX_KEYS)]
 
 
 class Preference(Strict):
@@ -86,8 +93,14 @@ class Scheduling(Strict):
     runs_on: Annotated[Literal["execution", "control"], BeforeValidator(lowered)] | None = None
     retry_node: Annotated[Literal["any", "same", "other"], BeforeValidator(lowered)] | None = None
     priority: Annotated[Integer, Field(ge=-(10**9), le=10**9)] | None = None
+    tenant: Text | None = None
+    estimate: Annotated[Duration, Field(gt=0)] | None = None
+    preemptible: bool | None = None
     queue_timeout: Duration | None = None
-    mutex: Annotated[Text, AfterValidator(_check_key)] | None = None
+    mutex: Key | None = None
+    holds: Keys | None = None
+    waits_for: Keys | None = None
+    limits: Keys | None = None
     max_attempts: Annotated[Integer, Field(ge=1, le=10**6)] | None = None
     timeout: Annotated[Duration, Field(gt=0)] | None = None
     id: Text | None = None

@@ -86,6 +86,18 @@ def parse_duration(value: object) -> float:
     return seconds
 
 
+def parse_rate(value: object) -> float:
+    """Return starts a second, from a number of them or a text such as 5/s, 100/m or 1/10s."""
+    count, slash, period = str(value).partition("/")
+    found = _QUANTITY.fullmatch(count) if isinstance(value, int | float | str) else None
+    if found is None or found[2] or (slash and not period.strip()):
+        raise InvalidInput(f"{value!r:.60} is not a rate; write it like 5/s, 100/m or 2/h")
+    seconds = parse_duration(f"1{period}" if period.strip().isalpha() else period) if slash else 1
+    if not seconds or not 1 / 86400 <= (rate := float(found[1]) / seconds) <= 10**6:
+        raise InvalidInput(f"{value!r} must be between 1/d and 1000000/s")
+    return rate
+
+
 def plain_amounts(amounts: Amounts) -> dict[str, int | float]:
     """Return amounts as users count them: bytes for memory and disk, else whole units."""
     return {

@@ -4,11 +4,11 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from allotment.model.config import ClusterConfig
 from allotment.model.quantities import Amounts
-from allotment.model.spec import JobSpec, Rules, TopologyRule, canonical
+from allotment.model.spec import DEFAULT_TENANT, JobSpec, Rules, TopologyRule, canonical
 
 COMMAND = ""  # The task name of a job that runs an argument list.
 ANY_TASK = "\0"  # In a plan, the task of a job that names none, and what a node in a file has. No real name holds it.
@@ -104,7 +104,11 @@ Shape = tuple[str, tuple[tuple[str, int], ...], Rules]
 
 @dataclass(frozen=True, slots=True)
 class WaitingJob:
-    """A job that waits for a node. `order` is fixed at submission, and `version` changes each time it waits anew."""
+    """A job that waits for a node. `order` is fixed at submission, and `version` changes each time it waits anew.
+
+    `owner` names the workflow, rollout or service that made it, as KIND:ID. `inherited` is the priority of a job that
+    waits on it, if that is higher than its own.
+    """
 
     id: str
     task: str
@@ -115,6 +119,12 @@ class WaitingJob:
     expires_at: float | None = None
     resolved: bool = True
     gang: GangSeat | None = None
+    owner: str | None = None
+    inherited: int | None = None
+
+    @property
+    def priority(self) -> int:
+        return self.spec.priority if self.inherited is None else self.inherited
 
     @property
     def shape(self) -> Shape:
@@ -124,32 +134,69 @@ class WaitingJob:
 
 @dataclass(frozen=True, slots=True)
 class Booking:
-    """Room, a process and perhaps a key, held on a node until the job's processes are gone."""
+    """Room, a process and perhaps keys, held on a node until the job's processes are gone.
+
+    `estimate` is the job's own, or the one learned for its task.
+    """
 
     id: str
     node: str
     job: str
     needs: Amounts
-    mutex: str | None = None
+    holds: tuple[str, ...] = ()
     gpus: tuple[int, ...] = ()
     controller: str | None = None
     control_cost: Amounts = field(default_factory=dict)
     topology: tuple[TopologyRule, ...] = ()
     oversize: bool = False
     gang: str | None = None
+    limits: tuple[str, ...] = ()
+    tenant: str = DEFAULT_TENANT
+    priority: int = 0
+    preemptible: bool = False
+    endless: bool = False
+    placed_at: float = 0.0
+    timeout: float | None = None
+    estimate: float | None = None
+
+    @classmethod
+    def of(cls, job: WaitingJob, booking_id: str, node: str, **where: Any) -> Self:
+        """`where` has the fields that the job itself does not decide."""
+        spec = job.spec
+        return cls(
+            id=booking_id,
+            node=node,
+            job=job.id,
+            needs=spec.needs,
+            holds=spec.holds,
+            topology=spec.rules.topology,
+            limits=spec.limits,
+            tenant=spec.tenant,
+            priority=spec.priority,
+            preemptible=spec.preemptible,
+            endless=spec.endless,
+            timeout=spec.timeout,
+            estimate=spec.estimate,
+            **where,
+        )
 
     @property
     def terms(self) -> str:
         """All that is booked, as one text. Scripts and nodes pass it on whole."""
-        names = ("mutex", "gpus", "controller", "control_cost", "topology", "oversize", "gang")
-        return canonical({"needs": self.needs} | {name: value for name in names if (value := getattr(self, name))})
+        return canonical({"needs": self.needs} | {name: value for name in _TERMS if (value := getattr(self, name))})
 
     @classmethod
     def from_terms(cls, booking_id: str, node: str, job: str, terms: str) -> Self:
         fields = json.loads(terms)
-        fields["gpus"] = tuple(fields.get("gpus", ()))
+        if "mutex" in fields:
+            fields["holds"] = [fields.pop("mutex")]
+        for name in ("gpus", "holds", "limits"):
+            fields[name] = tuple(fields.get(name, ()))
         fields["topology"] = tuple(TopologyRule(*rule) for rule in fields.get("topology", ()))
         return cls(booking_id, node, job, **fields)
+
+
+_TERMS = tuple(name for name in Booking.__dataclass_fields__ if name not in ("id", "node", "job", "needs"))
 
 
 class Choice(NamedTuple):
@@ -172,6 +219,14 @@ class Placement:
 
 
 @dataclass(frozen=True, slots=True)
+class Preemption:
+    """The engine's decision to stop the job on a booking and queue it again, to make room for the job `by`."""
+
+    booking: Booking
+    by: str
+
+
+@dataclass(frozen=True, slots=True)
 class Expiry:
     """The engine's decision to end a job that has waited too long."""
 
@@ -183,9 +238,20 @@ class Expiry:
 
 @dataclass(frozen=True, slots=True)
 class JobEnded:
+    """`continued` means that a later job answers for the same `task_id`. `runtime` is that of its last attempt.
+
+    `note` is what the job left for its owner.
+    """
+
     id: str
     state: JobState
     reason: str = ""
+    task: str = ANY_TASK
+    runtime: float | None = None
+    task_id: str | None = None
+    continued: bool = False
+    owner: str | None = None
+    note: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,5 +264,14 @@ class NodeRemoved:
     name: str
 
 
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Tells a controller that one of its records has changed. The engine ignores it."""
+
+    topic: str
+    id: str
+    fields: Mapping[str, str] = field(default_factory=dict)
+
+
 # Each event states how one record now is, so one that is replayed over a newer snapshot does no lasting harm.
-Event = WaitingJob | JobEnded | Booking | BookingReleased | Node | NodeRemoved | ClusterConfig
+Event = WaitingJob | JobEnded | Booking | BookingReleased | Node | NodeRemoved | ClusterConfig | Notice

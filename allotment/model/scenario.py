@@ -99,16 +99,13 @@ def _stated_booking(cluster: Occupancy, job: WaitingJob, entry: JobEntry) -> Boo
     if (room := cluster.rooms.get(name)) is None:
         raise InvalidInput(f"running_on: unknown node {name!r:.140}{suggestion(name, cluster.rooms)}")
     too_large = any(n > room.usable.get(resource, 0) for resource, n in own_load(cluster, job, room).items())
-    return Booking(
-        id=f"stated-{job.order}",
-        node=name,
-        job=job.id,
-        needs=spec.needs,
-        mutex=spec.mutex,
+    return Booking.of(
+        job,
+        f"stated-{job.order}",
+        name,
         gpus=_devices(room, spec.needs.get("gpu", 0), entry.gpus),
         controller=_controller(cluster, job, room),
         control_cost=cluster.control_cost,
-        topology=spec.rules.topology,
         oversize=spec.rules.oversize and too_large,
     )
 

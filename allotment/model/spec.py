@@ -1,6 +1,7 @@
 """A job's options once they are final: all that the dispatcher knows of what it asks."""
 
 import json
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -8,10 +9,11 @@ from typing import Any, NamedTuple, Self
 
 from allotment.model.errors import InvalidInput
 from allotment.model.labels import Requirement
-from allotment.model.options import Layer, Preference, Scheduling, key_arguments, merge
+from allotment.model.options import KEY_FIELDS, Layer, Preference, Scheduling, key_arguments, merge
 from allotment.model.quantities import MILLI, Amounts
 
 DEFAULT_NEEDS = {"cpu": MILLI}
+DEFAULT_TENANT = "default"
 MAX_KEY_LENGTH = 4096
 HOST = "host"
 _TOPOLOGY_FIELDS = ("together", "apart", "exclusive")
@@ -62,14 +64,26 @@ def _parse_rules(text: str) -> Rules:
 
 @dataclass(frozen=True, slots=True)
 class JobSpec:
+    """`holds` and `waits_for` include the mutex. An `endless` job is never expected to give its room back.
+
+    Jobs of one task with equal `likeness` have the same claim on any room that is free.
+    """
+
     needs: Amounts
     rules: Rules
     priority: int
     queue_timeout: float | None
-    mutex: str | None
     max_attempts: int
     timeout: float | None
     gang: tuple[str, int] | None
+    tenant: str
+    estimate: float | None
+    preemptible: bool
+    holds: tuple[str, ...]
+    waits_for: tuple[str, ...]
+    limits: tuple[str, ...]
+    endless: bool
+    likeness: str
 
 
 @lru_cache(maxsize=4096)
@@ -80,15 +94,26 @@ def parse_spec(text: str, last_node: str | None = None) -> JobSpec:
         fields["nodes"] = [last_node]
     elif last_node and fields.get("retry_node") == "other":
         fields["avoid_nodes"] = [*fields.get("avoid_nodes", ()), last_node]
+    rules = _parse_rules(canonical({name: fields[name] for name in _RULE_FIELDS if name in fields}))
+    mutex, tenant = [fields["mutex"]] if "mutex" in fields else [], fields.get("tenant", DEFAULT_TENANT)
+    # To two digits, so that a backlog with an estimate for each job still forms few lines.
+    lengths = [f"{fields.get(name, 0):.1e}" for name in ("timeout", "estimate")]
     return JobSpec(
         needs=fields["needs"],
-        rules=_parse_rules(canonical({name: fields[name] for name in _RULE_FIELDS if name in fields})),
+        rules=rules,
         priority=fields.get("priority", 0),
         queue_timeout=fields.get("queue_timeout"),
-        mutex=fields.get("mutex"),
         max_attempts=fields["max_attempts"],
         timeout=fields.get("timeout"),
         gang=(fields["gang"]["key"], fields["gang"]["size"]) if "gang" in fields else None,
+        tenant=tenant,
+        estimate=fields.get("estimate"),
+        preemptible=fields.get("preemptible", False),
+        holds=tuple(dict.fromkeys([*mutex, *fields.get("holds", ())])),
+        waits_for=tuple(dict.fromkeys([*mutex, *fields.get("waits_for", ())])),
+        limits=tuple(dict.fromkeys(fields.get("limits", ()))),
+        endless=fields.get("endless", False),
+        likeness=sys.intern(canonical([fields["needs"], rules.text, tenant, fields.get("preemptible"), lengths])),
     )
 
 
@@ -125,28 +150,30 @@ class SenderOptions:
 
 
 def resolve(options: SenderOptions, entry: TaskEntry | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
-    """Return a job's stored spec. Without the task's entry it is provisional, and has no key."""
+    """Return a job's stored spec. Without the task's entry it is provisional, and has no keys."""
     known = entry or TaskEntry()
     merged = merge([options.fallback, known.options, options.call])
     fields = {name: value for name, value in merged.get("scheduling", {}).items() if value not in (None, [], {})}
     fields.pop("id", None)
-    if (template := fields.pop("mutex", None)) and entry:
-        fields["mutex"] = _format_key(template, entry, args, kwargs)
+    for name in KEY_FIELDS:
+        if (given := fields.pop(name, None)) and entry:
+            arguments = {**entry.defaults, **dict(zip(entry.parameters, args, strict=False)), **kwargs}
+            keys = [_format_key(name, template, arguments) for template in ([given] if name == "mutex" else given)]
+            fields[name] = keys[0] if name == "mutex" else keys
     fields.setdefault("max_attempts", known.max_attempts)
     fields["needs"] = {name: amount for name, amount in merged.get("needs", DEFAULT_NEEDS).items() if amount}
     return canonical(fields)
 
 
-def _format_key(template: str, entry: TaskEntry, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
-    arguments = {**entry.defaults, **dict(zip(entry.parameters, args, strict=False)), **kwargs}
+def _format_key(option: str, template: str, arguments: Mapping[str, Any]) -> str:
     for name in key_arguments(template):
         if name not in arguments:
-            raise InvalidInput(f"mutex {template!r} names the argument {name!r}, which this call lacks")
+            raise InvalidInput(f"{option} {template!r} names the argument {name!r}, which this call lacks")
     try:
         key = template.format_map(arguments)
     except (LookupError, AttributeError, TypeError, ValueError) as error:
-        raise InvalidInput(f"mutex {template!r} does not fit this call's arguments: {error!r}") from None
+        raise InvalidInput(f"{option} {template!r} does not fit this call's arguments: {error!r}") from None
     if not 0 < len(key) <= MAX_KEY_LENGTH:
-        raise InvalidInput(f"mutex {template!r} must give a key of 1 to {MAX_KEY_LENGTH} characters")
+        raise InvalidInput(f"{option} {template!r} must give a key of 1 to {MAX_KEY_LENGTH} characters")
     # A file name that is not UTF-8 holds lone surrogates, which would make the spec unreadable to Lua.
     return key.encode(errors="backslashreplace").decode()

@@ -24,6 +24,7 @@ class JobInfo(View):
     state: JobState
     needs: PlainAmounts
     priority: int
+    tenant: str
     node: str | None
     group: str | None
     controller: str | None

@@ -8,6 +8,7 @@ from typing import Any
 from allotment.model.config import ClusterConfig
 from allotment.model.quantities import plain_amounts
 from allotment.model.records import (
+    ANY_TASK,
     Booking,
     BookingReleased,
     Choice,
@@ -19,6 +20,7 @@ from allotment.model.records import (
     NodeRemoved,
     NodeSpec,
     NodeState,
+    Notice,
     WaitingJob,
 )
 from allotment.model.spec import parse_spec
@@ -49,6 +51,22 @@ def waiting_job(fields: Fields) -> WaitingJob:
         expires_at=int(fields["expires_at"]) / 1000 if "expires_at" in fields else None,
         resolved="unresolved" not in fields,
         gang=GangSeat(fields["gang"], int(fields.get("quorum", 0))) if "gang" in fields else None,
+        owner=fields.get("owner"),
+    )
+
+
+def ending(fields: Fields) -> JobEnded:
+    """Read an `ended` event, or the record of a finished job."""
+    return JobEnded(
+        id=fields["id"],
+        state=JobState(fields["state"]),
+        reason=fields.get("reason", ""),
+        task=fields.get("task", ANY_TASK),
+        runtime=(int(fields["ended_at"]) - int(fields["started_at"])) / 1000 if "started_at" in fields else None,
+        task_id=fields.get("task_id"),
+        continued="continued" in fields,
+        owner=fields.get("owner"),
+        note=fields.get("note"),
     )
 
 
@@ -79,7 +97,7 @@ def event(number: int, raw: Mapping[bytes, bytes]) -> Event:
         case "waiting":
             return waiting_job(fields)
         case "ended":
-            return JobEnded(fields["id"], JobState(fields["state"]), fields.get("reason", ""))
+            return ending(fields)
         case "booked":
             return booking(fields["id"], fields["node"], fields)
         case "released":
@@ -88,6 +106,8 @@ def event(number: int, raw: Mapping[bytes, bytes]) -> Event:
             return node(fields)
         case "node-removed":
             return NodeRemoved(fields["name"])
+        case "notice":
+            return Notice(fields["topic"], fields["id"], fields)
         case _:
             return ClusterConfig.from_fields(json.loads(fields["fields"]))
 
@@ -105,6 +125,7 @@ def job_info(fields: Fields) -> JobInfo:
             "attempt": fields.get("attempt", 0),
             "needs": plain_amounts(spec.needs),
             "priority": spec.priority,
+            "tenant": spec.tenant,
             "max_attempts": spec.max_attempts,
         }
     )

@@ -56,17 +56,17 @@ class Term:
         self.number = number
         self.began_at = began_at
         self.last_event_at = 0.0
-        self._store = store
+        self.store = store
         self._lease = lease
         self._position = 0
 
     def renew(self) -> float:
         """Renew the lease, declare silent nodes lost, and return Redis's time."""
-        return float(self._run("renew", lease=milliseconds(self._lease), position=self._position) / 1000)
+        return float(self.run("renew", lease=milliseconds(self._lease), position=self._position) / 1000)
 
     def snapshot(self) -> Iterator[Sequence[Event]]:
         """Yield the whole state, in pages. What changes meanwhile comes again from `read_events`."""
-        store = self._store
+        store = self.store
         with store.redis() as client:
             self._position = int(client.get(store.key("event-count")) or 0)
         yield [cluster.read_config(store)]
@@ -84,16 +84,16 @@ class Term:
 
     def unclaimed(self) -> list[Invitation]:
         """Return the invitations that an earlier leader may have committed and never sent."""
-        bookings = [booking for node in cluster.read_nodes(self._store) for booking in node.unclaimed]
-        records = jobs.read_many(self._store, [booking.job.encode() for booking in bookings])
+        bookings = [booking for node in cluster.read_nodes(self.store) for booking in node.unclaimed]
+        records = jobs.read_many(self.store, [booking.job.encode() for booking in bookings])
         tasks = {fields["id"]: fields["task"] for fields in records}
         return [Invitation(b, tasks[b.job]) for b in bookings if b.job in tasks]
 
     def read_events(self, timeout: float) -> list[Event]:
         """Return up to EVENT_PAGE events, waiting for the first. `timeout` must be below the redis_timeout."""
         block = max(1, round(timeout * 1000)) if timeout > 0 else None
-        with self._store.redis() as client:
-            streams = client.xread({self._store.key("events"): f"{self._position}-0"}, EVENT_PAGE, block)
+        with self.store.redis() as client:
+            streams = client.xread({self.store.key("events"): f"{self._position}-0"}, EVENT_PAGE, block)
         events = []
         for entry_id, fields in streams[0][1] if streams else ():
             self._position += 1
@@ -105,7 +105,7 @@ class Term:
 
     def commit(self, placements: Sequence[Placement], expiries: Sequence[Expiry]) -> list[bool]:
         """Commit one cycle, and say which placements held."""
-        accepted = self._run(
+        accepted = self.run(
             "commit_plan",
             placements=[_placement_fields(placement) for placement in placements],
             expiries=[
@@ -117,7 +117,7 @@ class Term:
 
     def look_into(self, overdue: Sequence[Booking]) -> tuple[list[Booking], list[Invitation]]:
         """Return the bookings that are still unclaimed, and the invitations to send again."""
-        verdicts = self._run("overdue", bookings=[{"id": booking.id, "node": booking.node} for booking in overdue])
+        verdicts = self.run("overdue", bookings=[{"id": booking.id, "node": booking.node} for booking in overdue])
         judged = list(zip(overdue, verdicts, strict=True))
         return (
             [booking for booking, (verdict, _) in judged if verdict != b"done"],
@@ -126,10 +126,11 @@ class Term:
 
     def sweep(self, retention: float) -> bool:
         """Delete a batch of old records, and say whether more may be due."""
-        return bool(self._run("sweep", retention=milliseconds(retention), limit=SWEEP_BATCH) == SWEEP_BATCH)
+        return bool(self.run("sweep", retention=milliseconds(retention), limit=SWEEP_BATCH) == SWEEP_BATCH)
 
-    def _run(self, script: str, **fields: Any) -> Any:
-        result = self._store.run(script, {"term": self.number, **fields})
+    def run(self, script: str, blobs: Sequence[bytes] = (), /, **fields: Any) -> Any:
+        """Run a script that returns nothing if, and only if, the term is over."""
+        result = self.store.run(script, {"term": self.number, **fields}, blobs)
         if result is None:
             raise TermOver("its lease ran out")
         return result
@@ -146,7 +147,7 @@ def _placement_fields(placement: Placement) -> dict[str, Any]:
             "booking": booking.id,
             "terms": booking.terms,
             "choice": canonical(placement.choice),
-            "has_key": booking.mutex and True,
+            "has_key": bool(booking.holds) or None,
             "gang": booking.gang,
         }
     )

@@ -19,6 +19,8 @@ RESEND_DELAYS = (0.0, 0.2, 0.8)
 
 @dataclass(frozen=True, slots=True)
 class NewJob:
+    """`context` is JSON from the job's `owner` to its node. With a `shared_payload`, its own `payload` is unused."""
+
     id: str
     task: str
     task_id: str
@@ -29,6 +31,9 @@ class NewJob:
     name: str | None = None
     not_before: float | None = None
     expires_at: float | None = None
+    owner: str | None = None
+    context: str | None = None
+    shared_payload: str | None = None
 
     def fields(self) -> dict[str, Any]:
         return without_none(
@@ -42,6 +47,9 @@ class NewJob:
                 "unresolved": None if self.resolved else 1,
                 "not_before": milliseconds(self.not_before),
                 "expires_at": milliseconds(self.expires_at),
+                "owner": self.owner,
+                "context": self.context,
+                "shared_payload": self.shared_payload,
             }
         )
 

@@ -44,6 +44,14 @@ class Chooser:
     def note_placement(self, room: Room) -> None:
         self._ledger.last_placed[self._ledger.rows[room.name]] = next(self._turn)
 
+    def note_arrival(self, job: WaitingJob) -> None:
+        """The engine has seen this job for the first time."""
+
+    def allowed(self, job: WaitingJob) -> Mask:
+        """The nodes that a job's rules allow, whatever their size, state and load."""
+        allowed: Mask = np.logical_or.reduce([allowed for _, allowed in self._candidates_for(job).tiers])
+        return allowed
+
     def lacks_only_room(self, job: WaitingJob) -> bool:
         """Say whether nothing but more room on one node could help a job that got no offer."""
         has_room, tiers = self._has_room(job), self._candidates_for(job).tiers

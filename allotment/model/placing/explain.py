@@ -1,11 +1,11 @@
 """Say why a job waits, or why its node won. This is done on request, never in a cycle."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from itertools import count
 
-from allotment.model.placing.gangs import cannot_fit, find_places
+from allotment.model.placing.gangs import cannot_fit, find_places, shared_key
 from allotment.model.placing.occupancy import Occupancy
 from allotment.model.placing.offers import any_offers
 from allotment.model.placing.rules import Miss, miss_on
@@ -39,7 +39,7 @@ def explain_waiting(
     feasible = fitting > 0 or any(refusal.temporary for refusal in refusals)
     waited = now - job.ready_at
     waiting = f"waiting {format_duration(waited)}" if waited > 0 else "waiting"
-    holders = [b.job for b in cluster.bookings.values() if b.mutex and b.mutex == job.spec.mutex]
+    holders = [(key, b.job) for key in job.spec.waits_for for b in cluster.holders.get(key, {}).values()]
     whole = bool(job.gang and job.gang.quorum and len(gang) == job.gang.quorum)
 
     if not job.resolved:
@@ -51,11 +51,11 @@ def explain_waiting(
     elif waited < 0:
         reason, message = "delayed", f"delayed for another {format_duration(-waited)}, holding no capacity"
     elif holders:
-        reason, message = "mutex", f"{waiting} for the mutex {job.spec.mutex}, which job {holders[0]} holds"
+        reason, message = "mutex", f"{waiting} for the mutex {holders[0][0]}, which job {holders[0][1]} holds"
     elif job.spec.gang and not whole:
         key, size = job.spec.gang
         reason, message = "gang", f"{waiting} for the rest of gang {key}: {len(gang)} of its {size} members are waiting"
-    elif job.spec.gang and (shared := _shared_key(gang)):
+    elif job.spec.gang and (shared := shared_key(gang)):
         feasible, what = False, f"members of gang {job.spec.gang[0]} share the mutex {shared}"
         reason, message = "infeasible", f"{waiting}, infeasible: {what}, so they can never run at once"
     elif job.spec.gang and ((holdup := _gang_holdup(cluster, gang, now)) or not _fits(cluster, gang)):
@@ -104,19 +104,14 @@ def explain_choice(choice: Choice) -> str:
     return words[choice.decided_by]
 
 
-def _shared_key(gang: Sequence[WaitingJob]) -> str | None:
-    return next((key for key, uses in Counter(member.spec.mutex for member in gang).items() if key and uses > 1), None)
-
-
 def _gang_holdup(cluster: Occupancy, gang: Sequence[WaitingJob], now: float) -> str | None:
     """Say what keeps a whole gang waiting, however much room there is."""
     if (delay := max(member.ready_at for member in gang) - now) > 0:
         return f"a member is delayed for another {format_duration(delay)}"
     if gang[0].gang and gang[0].gang.id in cluster.gangs:
         return "the processes of its last start are not yet gone"
-    keys = {member.spec.mutex for member in gang}
-    if holder := next((b for b in cluster.bookings.values() if b.mutex and b.mutex in keys), None):
-        return f"a member needs the mutex {holder.mutex}, which job {holder.job} holds"
+    for key in (key for member in gang for key in member.spec.waits_for if key in cluster.holders):
+        return f"a member needs the mutex {key}, which job {next(iter(cluster.holders[key].values())).job} holds"
     return None
 
 

@@ -40,8 +40,13 @@ def cannot_fit(cluster: Occupancy, members: Sequence[WaitingJob]) -> bool:
 
 
 def _keys_clash(cluster: Occupancy, members: Sequence[WaitingJob]) -> bool:
-    keys = [member.spec.mutex for member in members if member.spec.mutex]
-    return len(set(keys)) < len(keys) or any(key in cluster.mutexes for key in keys)
+    return bool(shared_key(members)) or any(key in cluster.holders for m in members for key in m.spec.waits_for)
+
+
+def shared_key(members: Sequence[WaitingJob]) -> str | None:
+    """Name a key that one member waits for and another holds."""
+    held = Counter(key for member in members for key in member.spec.holds)
+    return next((key for m in members for key in m.spec.waits_for if held[key] > (key in m.spec.holds)), None)
 
 
 def _first_offers(

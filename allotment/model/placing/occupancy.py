@@ -3,11 +3,24 @@
 from collections import Counter
 
 from allotment.model.config import ClusterConfig
+from allotment.model.options import whole_amounts
 from allotment.model.placing.membership import groups_by_node
 from allotment.model.placing.room import GroupUse, Room
-from allotment.model.placing.topology import Topology, tally
+from allotment.model.placing.topology import Topology
 from allotment.model.quantities import Amounts
 from allotment.model.records import Booking, Node, NodeState, Role
+
+# Bookings by some name, and then by their ids.
+Index = dict[str, dict[str, Booking]]
+
+
+def _file(index: Index, name: str, booking: Booking, sign: int) -> None:
+    if sign > 0:
+        index.setdefault(name, {})[booking.id] = booking
+    else:
+        del index[name][booking.id]
+        if not index[name]:
+            del index[name]
 
 
 class Occupancy:
@@ -17,9 +30,15 @@ class Occupancy:
         self.config = ClusterConfig()
         self.nodes: dict[str, Node] = {}
         self.bookings: dict[str, Booking] = {}
-        # Counted, because an attempt that was declared lost holds its key again until it has been killed.
-        self.mutexes: Counter[str] = Counter()
-        self.gangs: Counter[str] = Counter()
+        # Even a mutex can have two: an attempt that was declared lost holds it again until it has been killed.
+        self.holders: Index = {}
+        self.limit_users: Index = {}
+        self.gangs: Index = {}
+        self.on_node: Index = {}
+        self.of_tenant: Index = {}
+        self.preemptible: dict[str, Booking] = {}
+        self.tenant_use: dict[str, Counter[str]] = {}
+        self.quotas: dict[str, Amounts] = {}
         self.rooms: dict[str, Room] = {}
         self.controllers: list[Room] = []
         self.topology = Topology(self.rooms)
@@ -28,6 +47,8 @@ class Occupancy:
 
     def set_config(self, config: ClusterConfig) -> None:
         self.config, self.outdated = config, True
+        tenants = (config.tenants or {}).items()
+        self.quotas = {name: whole_amounts(tenant.quota) for name, tenant in tenants if tenant and tenant.quota}
 
     def set_node(self, node: Node) -> None:
         name = node.spec.name
@@ -43,6 +64,8 @@ class Occupancy:
             self.outdated = True
 
     def book(self, booking: Booking) -> None:
+        if earlier := self.bookings.get(booking.id):
+            self.release(earlier)
         self.bookings[booking.id] = booking
         self._count(booking, 1)
 
@@ -69,13 +92,29 @@ class Occupancy:
         return True
 
     def _count(self, booking: Booking, sign: int) -> None:
-        if booking.mutex:
-            tally(self.mutexes, booking.mutex, sign)
+        for key in booking.holds:
+            _file(self.holders, key, booking, sign)
+        for key in booking.limits:
+            _file(self.limit_users, key, booking, sign)
         if booking.gang:
-            tally(self.gangs, booking.gang, sign)
+            _file(self.gangs, booking.gang, booking, sign)
+        if booking.preemptible and self.preemptible.pop(booking.id, None) is None:
+            self.preemptible[booking.id] = booking
+        _file(self.on_node, booking.node, booking, sign)
+        self._count_for_tenant(booking, sign)
         if not self.outdated:
             for room in self._count_in_rooms(booking, sign):
                 self._changed(room)
+
+    def _count_for_tenant(self, booking: Booking, sign: int) -> None:
+        _file(self.of_tenant, booking.tenant, booking, sign)
+        if booking.tenant not in self.of_tenant:
+            del self.tenant_use[booking.tenant]
+            return
+        if (use := self.tenant_use.get(booking.tenant)) is None:
+            use = self.tenant_use[booking.tenant] = Counter()
+        for resource, amount in booking.needs.items():
+            use[resource] += sign * amount
 
     def _count_in_rooms(self, booking: Booking, sign: int) -> list[Room]:
         touched = []

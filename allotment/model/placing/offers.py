@@ -43,16 +43,13 @@ def bookings_for(cluster: Occupancy, job: WaitingJob, offer: Offer, booking_id: 
         )
         controllers = [other.name for other in roomiest]
     return [
-        Booking(
-            id=booking_id,
-            node=room.name,
-            job=job.id,
-            needs=spec.needs,
-            mutex=spec.mutex,
+        Booking.of(
+            job,
+            booking_id,
+            room.name,
             gpus=gpus,
             controller=controller,
             control_cost=cost,
-            topology=spec.rules.topology,
             oversize=offer.oversize,
             gang=job.gang.id if job.gang else None,
         )

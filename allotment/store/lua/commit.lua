@@ -1,5 +1,5 @@
 -- The first step of an ending: stores the outcome with the jobs that continue it. The body never runs again.
--- Input: job, booking, token, state, reason, message, continued, jobs (see add_job).
+-- Input: job, booking, token, state, reason, message, continued, note, jobs (see add_job).
 -- Blobs: the outcome, then a payload for each new job.
 -- Result: 1, or 0 if the attempt is not the current one or must stop. Events: ended, waiting.
 -- @include new_jobs nodes
@@ -12,12 +12,13 @@ if job.token ~= input.token or job.stop then return 0 end
 redis.call('SET', key('outcome', job.id), blob(1))
 finish(job, {
   state = input.state, reason = input.reason, message = input.message, continued = input.continued,
-  token = input.token, settler = job.node,
+  note = input.note, token = input.token, settler = job.node,
 })
 local answers = job.answers or (input.reason == 'replaced' and job.task_id or nil)
 for i, new in ipairs(input.jobs) do
   -- A task that calls retry(throw=False) ends in some other way, and its retry still stands.
   local retried = input.reason ~= 'replaced' and new.task_id == job.task_id and job or nil
+  if new.task_id == job.task_id then new.owner, new.context = job.owner, job.context end
   if not job_exists(new.id) then add_job(new, blob(1 + i), answers, retried) end
 end
 return 1

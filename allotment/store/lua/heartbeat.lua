@@ -21,8 +21,8 @@ if accept_report(node) then
       invited[id] = true
     elseif not job or (job.token ~= held.token and job.committed ~= held.token) then
       stops[#stops + 1], stops[#stops + 2] = id, 'stale'
-    elseif job.stop then
-      stops[#stops + 1], stops[#stops + 2] = id, job.stop
+    elseif job.stop or job.preempted then
+      stops[#stops + 1], stops[#stops + 2] = id, job.stop or 'preempted'
     end
   end
   for id, stored in pairs(read(key('bookings', node.name)) or {}) do

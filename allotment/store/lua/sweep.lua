@@ -14,8 +14,8 @@ end
 
 local function delete(job)
   if job.unsettled then remove_chore('settle', job) end
-  redis.call('UNLINK', key('job', job.id), key('history', job.id), key('blob', job.payload),
-    key('outcome', job.id), key('output', job.id))
+  redis.call('UNLINK', key('job', job.id), key('history', job.id), key('outcome', job.id), key('output', job.id))
+  delete_payload(job)
   redis.call('HINCRBY', key('counts'), counted_as(job.state, job.continued), -1)
   redis.call('ZREM', key('finished'), job.id)
   if job.id ~= job.task_id then redis.call('ZREM', key('ids'), job.id) end
@@ -30,11 +30,12 @@ end
 local ids = redis.call('ZRANGEBYSCORE', key('finished'), '-inf', cutoff, 'LIMIT', 0, input.limit)
 for _, id in ipairs(ids) do
   local job = read_job(id)
-  -- A job stays while a node could yet settle it, or while its id leads to the job that continues it.
+  -- A job stays while a node could yet settle it, its id leads to the job that continues it, or its owner needs it.
   local awaits_settling = job.unsettled and redis.call('HEXISTS', key('tasks'), job.task) == 1
   local leads_on = job.continued and job.id == redis.call('LINDEX', key('task', job.task_id), 0)
     and UNFINISHED[latest_of(job.task_id).state]
-  if awaits_settling or leads_on then redis.call('ZADD', key('finished'), now, id) else delete(job) end
+  local owned = job.owner and redis.call('SISMEMBER', key('live-owners'), job.owner) == 1
+  if awaits_settling or leads_on or owned then redis.call('ZADD', key('finished'), now, id) else delete(job) end
 end
 
 for _, name in ipairs(redis.call('ZRANGEBYSCORE', key('lost-nodes'), '-inf', cutoff)) do forget_node(name) end

@@ -22,7 +22,7 @@ local function mark_settled(job)
   if job.settler then redis.call('SREM', key('settling', job.settler), job.id) end
   change_job(job, {unsettled = false, settler = false})
   -- Only a failed job can be replayed, so only it still needs its payload.
-  if job.state ~= 'failed' or job.continued then redis.call('DEL', key('blob', job.payload)) end
+  if job.state ~= 'failed' or job.continued then delete_payload(job) end
 end
 
 local function hand_back_settling(job)
@@ -31,19 +31,23 @@ local function hand_back_settling(job)
   add_chore('settle', job)
 end
 
--- `ending` has state, and may have reason, message, continued, and the settler that will settle it. Events: ended.
+-- `ending` has state, and may have reason, message, continued, note, and the settler that will settle it.
+-- Events: ended.
 local function finish_alone(job, ending)
   if job.unresolved then remove_chore('resolve', job) end
   change_job(job, {
     state = ending.state, reason = ending.reason or false, message = ending.message or false, ended_at = now,
     continued = ending.continued, committed = ending.token, unsettled = 1, settler = ending.settler,
-    token = false, stop = false,
+    note = ending.note or false, token = false, stop = false, preempted = false,
   })
   redis.call('ZREM', key('active'), job.id)
   if job.answers then redis.call('SREM', key('answering', job.answers), job.id) end
   redis.call('ZADD', key('finished'), now, job.id)
   remember(job, job.state, {node = job.node, reason = job.reason, message = job.message})
-  emit('ended', {id = job.id, state = job.state, reason = job.reason})
+  emit('ended', {
+    id = job.id, state = job.state, reason = job.reason, task = job.task, task_id = job.task_id, owner = job.owner,
+    continued = job.continued, note = job.note, started_at = job.started_at, ended_at = now,
+  })
   if job.task == COMMAND then
     redis.call('XADD', key('output', job.id), '*', 'ended', 1)
     mark_settled(job)
@@ -98,11 +102,11 @@ end
 
 -- The other members that restart with `job`, each with its next try. Nothing if one of them may not start again.
 local function restarting_with(job, cause)
-  local again = job.state == 'placed' and 'counted' or cause.again == 'always' and 'free' or cause.again
+  local again = job.state == 'placed' and not job.preempted and 'counted' or cause.again == 'always' and 'free' or cause.again
   local peers = {}
   for _, member in ipairs(job.gang and members_of(read_gang(job.gang)) or {}) do
     if member.id ~= job.id and member.booking and UNFINISHED[member.state] then
-      local try = not member.stop and next_try(member, again, cause.backoff)
+      local try = not member.stop and next_try(member, member.preempted and 'always' or again, cause.backoff)
       if not try then return nil end
       peers[#peers + 1] = {member = member, try = try}
     end
@@ -117,6 +121,7 @@ end
 --   'always'   the task itself asked to run again
 local function interrupt(job, cause)
   if job.stop then return finish(job, {state = 'cancelled', reason = job.stop, message = cause.message}) end
+  if job.preempted then cause = {reason = 'preempted', message = 'to make room for job ' .. job.preempted, again = 'always'} end
   local try = next_try(job, cause.again, cause.backoff)
   local peers = try and restarting_with(job, cause)
   if not peers then

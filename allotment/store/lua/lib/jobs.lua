@@ -29,6 +29,10 @@ local function counted_as(state, continued)
   return state == 'failed' and continued and 'retried' or state
 end
 
+local function delete_payload(job)
+  if job.payload == job.id then redis.call('UNLINK', key('blob', job.payload)) end
+end
+
 local function change_job(job, changes)
   if changes.state then
     if job.state then redis.call('HINCRBY', key('counts'), job.state, -1) end
@@ -71,10 +75,10 @@ local function enqueue(job, ready_at, changes)
   local version = emit('waiting', {
     id = job.id, task = current('task'), spec = current('spec'), order = job.order, ready_at = ready_at,
     expires_at = current('expires_at'), unresolved = current('unresolved'),
-    last_node = current('last_node'), gang = current('gang'), quorum = changes.quorum,
+    last_node = current('last_node'), gang = current('gang'), quorum = changes.quorum, owner = current('owner'),
   })
   changes.state, changes.version, changes.ready_at, changes.order = 'waiting', version, ready_at, job.order or version
-  for _, field in ipairs({'node', 'booking', 'terms', 'choice', 'token', 'fence', 'quorum'}) do
+  for _, field in ipairs({'node', 'booking', 'terms', 'choice', 'token', 'fence', 'quorum', 'preempted'}) do
     changes[field] = changes[field] or false
   end
   change_job(job, changes)

@@ -1,0 +1,1 @@
+"""What compares the wanted with the actual, and makes ordinary jobs to close the gap."""

@@ -1,0 +1,49 @@
+"""What the leader asks of a controller, and what it lends one."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from allotment.broker_config.settings import DispatcherSettings
+from allotment.model.records import Event
+from allotment.scheduler.engine import Engine
+from allotment.store.connection import Store
+from allotment.store.leading import Term
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """`now` is Redis's time. Work that may take a second must call `keep_alive` as it goes, to keep the lease."""
+
+    store: Store
+    term: Term
+    engine: Engine
+    settings: DispatcherSettings
+    now: Callable[[], float]
+    keep_alive: Callable[[], None]
+
+
+class Controller:
+    """One lives for one term, on the leader's thread. TermOver or Unavailable from any method ends the term."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    def rebuild(self) -> None:
+        """Read what Redis holds. What changed since the engine's snapshot began comes again through `apply`."""
+
+    def apply(self, events: Sequence[Event]) -> None:
+        """Take note of events, which the engine already has."""
+
+    def step(self, now: float) -> None:
+        """Act, before the engine's cycle. It is called only once `next_wake` has come."""
+
+    @property
+    def next_wake(self) -> float:
+        return math.inf
+
+    def sweep(self, retention: float) -> None:
+        """Delete its records that ended longer ago than this."""
+
+    def close(self) -> None:
+        """The term is over."""
