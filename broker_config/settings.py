@@ -77,6 +77,11 @@ class ServerSettings(Settings):
     log_format: Annotated[Literal["text", "json"], BeforeValidator(_lower)] = Field(
         "text", description="text, or json for one object a line."
     )
+    metrics_port: Annotated[int, Field(ge=1, le=65535)] | None = Field(
+        None, description="Serve metrics and health checks on this port."
+    )
+    metrics_host: Text = Field("127.0.0.1", description="The address that the metrics port listens on.")
+    kill_grace: Duration = Field(10.0, description="The time from TERM to KILL.")
 
 
 class DispatcherSettings(ServerSettings):
@@ -84,6 +89,7 @@ class DispatcherSettings(ServerSettings):
     policy: Annotated[Policy, BeforeValidator(_lower)] = Field(
         Policy.FIT, description="fit, spread, pack or fewest. A policy set with `allot apply` outranks it."
     )
+    reserve_after: Duration = Field(30.0, description="How long a job is passed over before room is reserved for it.")
     leader_lease: Lease = Field(6.0, description="How long after a leader falls silent a standby takes over.")
     start_deadline: Period = Field(5.0, description="How long before an unanswered message to a node is sent again.")
     retention: Period = Field(86400.0, description="How long finished jobs, their results and output are kept.")
@@ -121,7 +127,6 @@ class NodeSettings(ServerSettings):
     container_group: Text | None = Field(None, description="Set by the dispatcher, in the pods of a container group.")
     idle_timeout: Period = Field(60.0, description="How long a spare process with no GPU is kept.")
     node_lease: Lease = Field(15.0, description="How long after it falls silent the node is declared lost.")
-    kill_grace: Duration = Field(10.0, description="The time from TERM to KILL.")
     crash_backoff: Duration = Field(1.0, description="The first delay after a crash. It doubles, up to 5 minutes.")
     drain_deadline: Duration | None = Field(None, description="How long after SIGTERM running jobs are evicted.")
     enforce_memory: bool = Field(True, description="Stop a job that grows past its declared memory.")

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from allotment.model.config import ClusterConfig, Policy
 from allotment.model.placing.gangs import find_places
@@ -42,13 +41,15 @@ class Plan:
     preemptions: list[Preemption] = field(default_factory=list)
 
 
-class Queued(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Queued:
     """Waiting jobs that are like `job`, and wait for one reason. The one that has waited longest began at `oldest`."""
 
     reason: str
     job: WaitingJob
-    count: int  # type: ignore[assignment]
+    count: int
     oldest: float
+    jobs: Iterable[WaitingJob]
 
 
 class Engine:
@@ -118,7 +119,7 @@ class Engine:
 
     def census(self, now: float) -> Iterator[Queued]:
         for job in self.waiting.values():
-            yield Queued("delayed" if job.ready_at > now else "capacity", job, 1, job.ready_at)
+            yield Queued("delayed" if job.ready_at > now else "capacity", job, 1, job.ready_at, [job])
 
     def refresh(self) -> None:
         """Bring the ledger up to date with the nodes and the configuration."""

@@ -2,12 +2,21 @@
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from allotment.broker_config.logs import log_job, logger
 from allotment.broker_config.settings import DispatcherSettings
-from allotment.model.records import BookingReleased, Event, JobEnded, Node, NodeRemoved, NodeState, WaitingJob
+from allotment.model.records import (
+    BookingReleased,
+    Event,
+    JobEnded,
+    Node,
+    NodeRemoved,
+    NodeState,
+    Placement,
+    WaitingJob,
+)
 from allotment.scheduler.controllers.base import Context, Controller
 from allotment.scheduler.engine import MAX_PLAN_ITEMS, Engine, Plan
 from allotment.scheduler.publisher import Publisher
@@ -21,7 +30,14 @@ CONTROLLERS: tuple[type[Controller], ...] = ()
 
 
 class Leader:
-    def __init__(self, term: Term, publisher: Publisher, settings: DispatcherSettings) -> None:
+    def __init__(
+        self,
+        term: Term,
+        publisher: Publisher,
+        settings: DispatcherSettings,
+        observers: Sequence[Callable[[Context], Controller]] = (),
+    ) -> None:
+        """`observers` make further controllers, whose state may outlive the term."""
         self.engine = Engine(settings.policy, lambda: secrets.token_hex(12), self._renew_if_due)
         self._term = term
         self._publisher = publisher
@@ -31,7 +47,8 @@ class Leader:
         self._renew_at = self._now() + settings.leader_lease / RENEWALS_PER_LEASE
         self._sweep_at = self._probe_at = 0.0
         context = Context(term.store, term, self.engine, settings, self._now, self._renew_if_due)
-        self.controllers = [kind(context) for kind in CONTROLLERS]
+        self.controllers = [kind(context) for kind in CONTROLLERS] + [observer(context) for observer in observers]
+        self._phase_began = time.monotonic()
 
     def lead(self) -> NoReturn:
         """Go on until TermOver or Unavailable, after which this object is of no more use."""
@@ -59,17 +76,30 @@ class Leader:
         self._read_events(timeout)
         self._renew_if_due()
         self.engine.refresh()
+        self._end_phase("events")
         for controller in self.controllers:
             if controller.next_wake <= self._now():
                 controller.step(self._now())
+        self._end_phase("controllers")
         budget_ends = time.monotonic() + CYCLE_BUDGET
-        self._commit(self.engine.plan(self._now(), lambda: time.monotonic() > budget_ends))
+        plan = self.engine.plan(self._now(), lambda: time.monotonic() > budget_ends)
+        self._end_phase("plan")
+        placements = self._commit(plan)
+        self._end_phase("commit")
+        self._announce(placements)
         self._chase_unclaimed()
+        self._end_phase("publish")
         if self._now() >= self._sweep_at:
             for controller in self.controllers:
                 controller.sweep(self._settings.retention)
             more = self._term.sweep(self._settings.retention)
             self._sweep_at = self._now() + (0 if more else min(self._settings.retention / 4, 10))
+            self._end_phase("sweep")
+
+    def _end_phase(self, phase: str) -> None:
+        began, self._phase_began = self._phase_began, time.monotonic()
+        for controller in self.controllers:
+            controller.timed(phase, self._phase_began - began)
 
     def _now(self) -> float:
         """Redis's time, which the records' times are in."""
@@ -91,6 +121,8 @@ class Leader:
     def _read_events(self, timeout: float) -> None:
         for page in range(MAX_PAGES_BETWEEN_CYCLES):
             events = self._term.read_events(0 if page else timeout)
+            if not page:
+                self._phase_began = time.monotonic()
             # An event is in the past, even if this clock, set a round trip late, has not got there yet.
             self._set_clock(max(self._now(), self._term.last_event_at))
             for event in events:
@@ -104,18 +136,26 @@ class Leader:
             if len(events) < EVENT_PAGE:
                 return
 
-    def _commit(self, plan: Plan) -> None:
+    def _commit(self, plan: Plan) -> list[Placement]:
+        """Return the placements that held."""
         if not plan.placements and not plan.expiries:
-            return
-        invitations = []
+            return []
+        placements = []
         for placement, held in zip(plan.placements, self._term.commit(plan.placements, plan.expiries), strict=True):
             if held:
-                invitations.append(Invitation(placement.booking, placement.job.task))
+                placements.append(placement)
             else:
                 self.engine.undo(placement)
-        self._invite(invitations)
-        for invitation in invitations:
-            log_job(invitation.booking.job, "placed", node=invitation.booking.node)
+        return placements
+
+    def _announce(self, placements: Sequence[Placement]) -> None:
+        if not placements:
+            return
+        self._invite([Invitation(placement.booking, placement.job.task) for placement in placements])
+        for placement in placements:
+            log_job(placement.job.id, "placed", node=placement.booking.node)
+        for controller in self.controllers:
+            controller.placed(placements)
 
     def _invite(self, invitations: Sequence[Invitation]) -> None:
         self._publisher.send(invitations)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from allotment.model.labels import Requirements
+from allotment.model.node_size import NodeSize
 from allotment.model.options import CheckedAmounts, whole_amounts
 from allotment.model.pods import Pods
 from allotment.model.quantities import Amounts, parse_amount, parse_rate
@@ -64,6 +65,7 @@ class Group(Strict):
             if getattr(self, name):
                 raise ValueError(f"a group with pods has no nodes, so it takes no {name}")
         return self
+    node: NodeSize | None = Field(None, description="What a new node of it would offer, for autoscaling.")
 
 
 class Tenant(Strict):

@@ -1,5 +1,6 @@
 """What a dispatcher does in Redis. Every write carries its term, and is refused once that term is over."""
 
+import time
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -56,13 +57,17 @@ class Term:
         self.number = number
         self.began_at = began_at
         self.last_event_at = 0.0
+        self.renewed_at = time.monotonic()
         self.store = store
         self._lease = lease
         self._position = 0
 
     def renew(self) -> float:
         """Renew the lease, declare silent nodes lost, and return Redis's time."""
-        return float(self.run("renew", lease=milliseconds(self._lease), position=self._position) / 1000)
+        sent_at = time.monotonic()
+        now = self.run("renew", lease=milliseconds(self._lease), position=self._position)
+        self.renewed_at = sent_at
+        return float(now / 1000)
 
     def snapshot(self) -> Iterator[Sequence[Event]]:
         """Yield the whole state, in pages. What changes meanwhile comes again from `read_events`."""

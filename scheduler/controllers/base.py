@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from allotment.broker_config.settings import DispatcherSettings
-from allotment.model.records import Event
+from allotment.model.records import Event, Placement
 from allotment.scheduler.engine import Engine
 from allotment.store.connection import Store
 from allotment.store.leading import Term
@@ -41,6 +41,12 @@ class Controller:
     @property
     def next_wake(self) -> float:
         return math.inf
+
+    def placed(self, placements: Sequence[Placement]) -> None:
+        """These have been committed. A placement makes no event."""
+
+    def timed(self, phase: str, seconds: float) -> None:
+        """A phase of the leader's step took this long."""
 
     def sweep(self, retention: float) -> None:
         """Delete its records that ended longer ago than this."""
