@@ -63,7 +63,7 @@ class Agent:
         self._received = 0
         self._heartbeat_at = self._retry_at = 0.0
         self._claim_at = self._evict_at = self._drain_ends_at = self._hungry_since = math.inf
-        self._stopping = self._cold = self._cut_off = self._starved = False
+        self._stopping = self._cold = self._cut_off = self._starved = self._leaves_when_idle = False
 
     def start(self) -> None:
         """Join the cluster, waiting out the lease of an earlier run under this name."""
@@ -85,6 +85,11 @@ class Agent:
 
     def invite(self, invitations: Sequence[Sequence[str]]) -> None:
         self._mailbox.post(partial(self._take_invitations, invitations))
+
+    def serve_only(self, invitations: Sequence[Sequence[str]]) -> None:
+        """Take these, and shut the node down once they have ended."""
+        self.invite(invitations)
+        self._mailbox.post(partial(setattr, self, "_leaves_when_idle", True))
 
     def drain(self) -> None:
         self._mailbox.post(self._begin_stopping)
@@ -131,6 +136,9 @@ class Agent:
         self._give_back_if_starved(now)
         if now >= self._retry_at:
             self._talk_to_redis()
+        if self._leaves_when_idle and not self._attempts and not self._stopping:
+            worker_state.should_stop = 0
+            self._begin_stopping()
         resize_at = self._pool.resize(self._seats(), self._wants_spare)
         if self._stopping and not self._attempts:
             self._retire_children()

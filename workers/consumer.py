@@ -51,6 +51,11 @@ class NodeBoot:
     def failure(self) -> AllotmentError | None:
         return self._start_failure or (self._agent.failure if self._agent else None)
 
+    @property
+    def agent(self) -> Agent:
+        assert self._agent is not None
+        return self._agent
+
     def attach(self, consumer: Any) -> None:
         # The queue exists by now and nothing has been taken from it, so a second node of this name steals nothing.
         agent = self._agent or self._start_agent(consumer)

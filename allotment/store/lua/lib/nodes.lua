@@ -50,8 +50,10 @@ end
 
 local function start_attempt(job, token)
   local attempt = (tonumber(job.attempt) or 0) + 1
+  -- A pod is gone with its job, so retry_node cannot lead back to it.
+  local lasts = redis.call('HEXISTS', key('node', job.node), 'is_pod') == 0
   change_job(job, {
-    state = 'running', token = token, attempt = attempt, started_at = now, last_node = job.node,
+    state = 'running', token = token, attempt = attempt, started_at = now, last_node = lasts and job.node,
     reason = false, message = false,
   })
   remember(job, 'started', {node = job.node, attempt = attempt})
