@@ -14,6 +14,9 @@ def _check_command(command: list[str]) -> list[str]:
     return command
 
 
+Command = Annotated[list[str], AfterValidator(_check_command)]
+
+
 class JobRequest(Scheduling):
     """A task with its arguments, or a command, with needs and any scheduling field."""
 
@@ -21,7 +24,7 @@ class JobRequest(Scheduling):
     task: Text | None = None
     args: list[Any] = Field(default_factory=list)
     kwargs: dict[str, Any] = Field(default_factory=dict)
-    command: Annotated[list[str], AfterValidator(_check_command)] | None = None
+    command: Command | None = None
     needs: CheckedAmounts | None = None
 
     @model_validator(mode="after")
