@@ -1,41 +1,140 @@
-"""`allot simulate`: the engine on a virtual clock."""
+"""`allot simulate`: what the engine would do over time with a file's jobs, or with the cluster's."""
 
 import math
-from typing import Annotated
+from contextlib import closing
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from allotment.cli.flags import Given, Json, connected
+from allotment.broker_config.settings import DispatcherSettings
+from allotment.cli.added_nodes import added_nodes
+from allotment.cli.flags import CONNECTING, Given, Json, split_names, with_flags
 from allotment.cli.reading import read_file
-from allotment.cli.text import say_json
-from allotment.model.files import pointing_at, read_plan_file
+from allotment.cli.text import say, say_json, tell
+from allotment.model.config import Policy
+from allotment.model.errors import InvalidInput
+from allotment.model.files import PlanFile, pointing_at, read_plan_file
+from allotment.model.placing.occupancy import Occupancy
 from allotment.model.quantities import parse_duration
+from allotment.model.scenario import scenario_of
 
-
-@connected
-def simulate(
-    given: Given,
-    path: Annotated[str, typer.Argument(metavar="FILE", help="YAML or JSON, or - for standard input.")],
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="Stop the clock here, as in 90s or 2h.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Run jobs through the real engine on a virtual clock. Nothing is changed."""
-    from allotment.scheduler.simulation.workload import file_workload
+if TYPE_CHECKING:
+    from allotment.scheduler.simulation.report import Summary
+    from allotment.scheduler.simulation.workload import Workload
     from allotment.scheduler.simulation.world import World
 
-    with pointing_at("--until"):
-        stop = math.inf if until is None else parse_duration(until)
-    world = World(file_workload(read_file(path, read_plan_file)))
-    world.run(stop)
-    jobs = {
-        story.script.name: {
-            "state": story.state,
-            "node": run and run.booking.node,
-            "gpus": run.booking.gpus if run else (),
-            "started": run and run.started,
-            "ended": story.ended,
-        }
-        for story in world.stories.values()
-        for run in [story.last_run]
-    }
-    say_json({"jobs": jobs})
+PLOT_FORMATS = (".png", ".svg", ".pdf")
+
+
+@with_flags(DispatcherSettings, (*CONNECTING, "kill_grace", "reserve_after"))
+def simulate(
+    given: Given,
+    path: Annotated[
+        str | None,
+        typer.Argument(metavar="[FILE]", help="YAML or JSON, or - for standard input. By default, the cluster's jobs."),
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Stop the clock here, as in 90s or 2h.")] = None,
+    policy: Annotated[
+        list[str] | None,
+        typer.Option(metavar="VALUE", help=f"Use or compare these: {', '.join(Policy)}, or all. Repeatable."),
+    ] = None,
+    add_nodes: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[COUNT:]WHAT",
+            help="Compare with more nodes: copies of a node (2:n1), of a capacity (2:cpu=8,memory=32GiB), "
+            "or of those in a .yaml or .json file. Repeatable.",
+        ),
+    ] = None,
+    duration: Annotated[str, typer.Option(metavar="TIME", help="How long a job runs if nothing else tells.")] = "60s",
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the timeline and utilisation, as .png, .svg or .pdf.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Run jobs through the real engine on a virtual clock, on a file's nodes or the cluster's. Nothing is changed."""
+    # These load NumPy, which other commands can do without.
+    from allotment.cli import simulation_text
+    from allotment.scheduler.simulation.report import job_reports, summarize
+    from allotment.scheduler.simulation.world import World
+
+    stop = math.inf if until is None else _seconds("--until", until)
+    default_duration, settings = _seconds("--duration", duration), given.settings(DispatcherSettings)
+    policies = _policies(policy)
+    if plot:
+        _check_can_plot(plot)
+    workload = _workload(given, path, default_duration)
+    added = added_nodes(add_nodes or (), workload.nodes)
+    clusters = [workload, workload.adding(added)] if added else [workload]
+    variants = [cluster.under(each) for cluster in clusters for each in policies or [workload.policy]]
+    # The one that is reported in full has the first policy and all of the nodes.
+    chosen = len(variants) - len(variants) // len(clusters)
+
+    summaries = []
+    with closing(simulation_text.ProgressBar(len(variants))) as bar:
+        for index, variant in enumerate(variants):
+            world = World(variant, settings.kill_grace)
+            world.run(stop, partial(bar.show, index, world))
+            world.explain()
+            summaries.append(summarize(world))
+            if index == chosen:
+                shown = world
+    summary = summaries[chosen]
+
+    if plot:
+        _draw(shown, summary, simulation_text.headline(summary), plot)
+    if as_json:
+        comparison = summaries if len(summaries) > 1 else []
+        return say_json(summary.model_dump() | {"comparison": comparison, "jobs": job_reports(shown)})
+    if not workload.scripts:
+        return say("no jobs" if path else "no jobs are waiting or running")
+    simulation_text.say_summary(summary, default_duration)
+    simulation_text.say_left_out(shown.stories)
+    return simulation_text.say_comparison(summaries) if len(summaries) > 1 else None
+
+
+def _seconds(flag: str, text: str) -> float:
+    with pointing_at(flag):
+        return parse_duration(text)
+
+
+def _policies(texts: list[str] | None) -> list[Policy]:
+    policies: list[Policy] = []
+    for name in map(str.lower, split_names(texts) or ()):
+        if name not in ("all", *Policy):
+            raise InvalidInput(f"--policy: unknown policy {name!r:.80}; give {', '.join(Policy)}, or all")
+        policies += list(Policy) if name == "all" else [Policy(name)]
+    return list(dict.fromkeys(policies))
+
+
+def _workload(given: Given, path: str | None, default_duration: float) -> "Workload":
+    from allotment.scheduler.simulation.live import live_workload
+    from allotment.scheduler.simulation.workload import Durations, file_workload
+
+    file = PlanFile() if path is None else read_file(path, read_plan_file)
+    if file.nodes is None:
+        return live_workload(given.store, file, default_duration)
+    return file_workload(file, scenario_of(file, Occupancy(), registry=None), Durations(default_duration))
+
+
+def _check_can_plot(path: Path) -> None:
+    """Before the run, which may be long."""
+    if path.suffix.lower() not in PLOT_FORMATS:
+        raise InvalidInput(f"--plot: {path}: the name must end in {', '.join(PLOT_FORMATS)}")
+    if not path.parent.is_dir():
+        raise InvalidInput(f"--plot: {path.parent}: no such folder")
+    if not find_spec("matplotlib"):
+        raise InvalidInput("--plot needs matplotlib; install it with: pip install 'allotment[plot]'")
+
+
+def _draw(world: "World", summary: "Summary", title: str, path: Path) -> None:
+    from allotment.scheduler.simulation.plot import draw
+
+    try:
+        draw(world, summary, title, path)
+    except OSError as error:
+        raise InvalidInput(f"--plot: {path}: {error.strerror}") from None
+    tell(f"drew {path}")

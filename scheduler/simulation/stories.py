@@ -18,19 +18,21 @@ class Run:
 
 @dataclass(slots=True, eq=False)
 class Story:
-    """`job` is the job as the engine last saw it, and is None until it is submitted."""
+    """`order` is None until the job is submitted, and `ready` until nothing but a place keeps it waiting."""
 
     script: Script
-    job: WaitingJob | None = None
+    order: int | None = None
+    ready: float | None = None
     state: JobState = JobState.WAITING
     reason: str | None = None
     message: str | None = None
+    feasible: bool = True
     ended: float | None = None
     runs: list[Run] = field(default_factory=list)
 
     @property
-    def id(self) -> str:
-        return self.script.job.id
+    def job(self) -> WaitingJob:
+        return self.script.job
 
     @property
     def last_run(self) -> Run | None:

@@ -1,45 +1,89 @@
 """What a simulation starts from: a cluster, and for each job what it will do once it runs."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
 
 from allotment.model.config import ClusterConfig, Policy
 from allotment.model.files import PlanFile
-from allotment.model.placing.occupancy import Occupancy
 from allotment.model.records import Booking, JobState, Node, WaitingJob
-from allotment.model.scenario import scenario_of
+from allotment.model.scenario import Scenario
+
+
+class Source(StrEnum):
+    """Where a job's duration comes from. All but the first are assumptions."""
+
+    STATED = "stated"
+    ESTIMATE = "estimate"
+    LEARNED = "learned"
+    TIMEOUT = "timeout"
+    DEFAULT = "default"
+    ENDLESS = "endless"
+
+
+@dataclass(frozen=True, slots=True)
+class Durations:
+    """How to assume a duration. `learned` is by task."""
+
+    default: float
+    learned: Mapping[str, float] = field(default_factory=dict)
+
+    def assume(self, job: WaitingJob, elapsed: float = 0.0) -> tuple[float, Source]:
+        """Take the first guess that the job has not outrun."""
+        if job.spec.endless:
+            return math.inf, Source.ENDLESS
+        guesses = (
+            (job.spec.estimate, Source.ESTIMATE),
+            (self.learned.get(job.task), Source.LEARNED),
+            (job.spec.timeout, Source.TIMEOUT),
+        )
+        open_guesses = ((seconds, source) for seconds, source in guesses if seconds is not None and seconds >= elapsed)
+        return next(open_guesses, (elapsed + self.default, Source.DEFAULT))
 
 
 @dataclass(frozen=True, slots=True)
 class Script:
+    """A job with `booking` runs at time 0, and has by then for `elapsed`. One with a gang seat is in a formed gang."""
+
     name: str
     job: WaitingJob
-    submit_at: float
     duration: float
+    source: Source
+    submit_at: float = 0.0
     outcome: JobState = JobState.SUCCEEDED
     booking: Booking | None = None
+    elapsed: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
 class Workload:
+    """`scripts` are in the order in which jobs that are submitted at one time go."""
+
     config: ClusterConfig
     nodes: Sequence[Node]
     scripts: Sequence[Script]
     default_policy: Policy = Policy.FIT
 
+    @property
+    def policy(self) -> Policy:
+        return self.config.policy or self.default_policy
 
-def file_workload(file: PlanFile) -> Workload:
-    scenario = scenario_of(file, Occupancy(), None)
-    scripts = [
-        Script(
-            job.id,
-            job,
-            job.ready_at,
-            math.inf if entry.duration is None else entry.duration,
-            JobState(entry.outcome or JobState.SUCCEEDED),
-            scenario.running.get(job.id),
-        )
-        for job, entry in zip(scenario.jobs, file.jobs, strict=True)
-    ]
+    def under(self, policy: Policy) -> "Workload":
+        return replace(self, config=self.config.model_copy(update={"policy": policy}))
+
+    def adding(self, nodes: Sequence[Node]) -> "Workload":
+        return replace(self, nodes=[*self.nodes, *nodes])
+
+
+def file_workload(file: PlanFile, scenario: Scenario, durations: Durations) -> Workload:
+    scripts = []
+    for job, entry in zip(scenario.jobs, file.jobs, strict=True):
+        duration, source = durations.assume(job) if entry.duration is None else (entry.duration, Source.STATED)
+        if entry.running_on and source is Source.DEFAULT:
+            # The file says that it runs, and nothing says that it stops.
+            duration, source = math.inf, Source.ENDLESS
+        outcome, booking = JobState(entry.outcome or JobState.SUCCEEDED), scenario.running.get(job.id)
+        # Gangs form as their members are submitted, which need not be in the order of the file.
+        scripts.append(Script(job.id, replace(job, gang=None), duration, source, job.ready_at, outcome, booking))
     return Workload(scenario.cluster.config, list(scenario.cluster.nodes.values()), scripts)

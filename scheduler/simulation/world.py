@@ -2,59 +2,173 @@
 
 import math
 from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 
-from allotment.model.records import Booking, BookingReleased, JobEnded, JobState
+from allotment.model.quantities import format_duration
+from allotment.model.records import Booking, BookingReleased, GangSeat, JobEnded, JobState
 from allotment.scheduler.engine import Engine
+from allotment.scheduler.planning import _Explainer as Explainer
 from allotment.scheduler.queueing.timers import Timers
+from allotment.scheduler.simulation.gangs import Gang, Gangs
 from allotment.scheduler.simulation.stories import Run, Story
 from allotment.scheduler.simulation.workload import Workload
 
 
 class World:
-    def __init__(self, workload: Workload) -> None:
-        bookings = count()
-        self.now = 0.0
-        self.engine = Engine(workload.default_policy, lambda: f"simulated-{next(bookings)}")
-        self.stories = {script.job.id: Story(script) for script in workload.scripts}
-        self._arrivals = deque(sorted(self.stories.values(), key=lambda story: story.script.submit_at))
-        self._endings = Timers()
-        self._versions = count()
-        self.engine.apply([workload.config, *workload.nodes])
+    """Nothing takes time but jobs. At one moment, endings come first, then submissions, then the engine's cycle."""
 
-    def run(self, until: float = math.inf) -> None:
-        while (moment := self._next_moment()) <= until and moment < math.inf:
+    def __init__(self, workload: Workload, grace: float) -> None:
+        """`grace` is how long a preempted job keeps its room."""
+        bookings = count()
+        self.workload = workload
+        self.stories = [Story(script) for script in workload.scripts]
+        self.now = 0.0
+        self.stopped = False
+        self._until = math.inf
+        self._finished = 0
+        self._grace = grace
+        self._engine = Engine(workload.default_policy, lambda: f"simulated-{next(bookings)}")
+        self._by_id = {story.job.id: story for story in self.stories}
+        self._arrivals = deque(sorted(self.stories, key=lambda story: story.script.submit_at))
+        self._gangs = Gangs()
+        self._endings = Timers()
+        self._evictions = Timers()
+        self._versions = count()
+        self._engine.apply([workload.config, *workload.nodes])
+        self._engine.refresh()
+        self.rooms = self._engine.ledger.rooms
+
+    def run(self, until: float = math.inf, on_step: Callable[[], None] = lambda: None) -> None:
+        """Go on until nothing more can happen, or through all that happens at `until`."""
+        self._until = until
+        while (moment := self._next_moment()) < math.inf:
+            if moment > until:
+                self.now, self.stopped = until, True
+                break
             self.now = moment
-            for job_id in self._endings.take_due(moment):
-                self._end(self.stories[job_id], self.stories[job_id].script.outcome)
-            while self._arrivals and self._arrivals[0].script.submit_at <= moment:
-                self._submit(self._arrivals.popleft())
-            plan = self.engine.plan(moment)
-            for placement in plan.placements:
-                self._start(self.stories[placement.job.id], placement.booking)
-            for expiry in plan.expiries:
-                self._end(self.stories[expiry.job.id], expiry.state, expiry.reason)
+            self._end_what_is_due()
+            self._submit_what_is_due()
+            self._run_cycle()
+            on_step()
+
+    @property
+    def progress(self) -> float:
+        """From 0 to 1, by jobs or by the clock, whichever will end the run first."""
+        return max(self._finished / max(len(self.stories), 1), self.now / self._until if self._until else 1)
+
+    def explain(self) -> None:
+        """Give each job that is left waiting its reason. This looks at every node, so it is done on request."""
+        waiting = self._engine.waiting
+        explainer = Explainer(self._engine.ledger, self.now, waiting.values())
+        for job in waiting.values():
+            story, why = self._by_id[job.id], explainer.explain(job)
+            story.reason, story.message, story.feasible = why.reason, why.message, why.feasible
+        for story in self._arrivals:
+            story.reason = "not_submitted"
 
     def _next_moment(self) -> float:
         arrival = self._arrivals[0].script.submit_at if self._arrivals else math.inf
-        return max(min(arrival, self._endings.next_due, self.engine.next_wake), self.now)
+        return max(min(arrival, self._endings.next_due, self._evictions.next_due, self._engine.next_wake), self.now)
 
-    def _submit(self, story: Story) -> None:
-        number = next(self._versions)
-        story.job = replace(story.script.job, order=number, version=number)
-        self.engine.apply([story.script.booking or story.job])
-        if story.script.booking:
-            self._start(story, story.script.booking)
+    def _in(self, seconds: float) -> float:
+        # Rounded, so that a job of 0.2 s that starts at 0.1 is gone for one that is submitted at 0.3.
+        return max(round(self.now + seconds, 9), self.now)
 
-    def _start(self, story: Story, booking: Booking) -> None:
+    def _end_what_is_due(self) -> None:
+        due = [self._by_id[job_id] for job_id in self._endings.take_due(self.now)]
+        for story in due:
+            script, timeout = story.script, story.job.spec.timeout
+            if timeout is not None and script.duration > timeout:
+                self._end(story, JobState.FAILED, "timeout", f"it ran past its limit of {format_duration(timeout)}")
+            else:
+                self._end(story, script.outcome)
+        for job_id in self._evictions.take_due(self.now):
+            self._evict(self._by_id[job_id])
+
+    def _submit_what_is_due(self) -> None:
+        formed: dict[Gang, None] = {}
+        while self._arrivals and self._arrivals[0].script.submit_at <= self.now:
+            story = self._arrivals.popleft()
+            script, gang = story.script, self._gangs.join(story)
+            story.order = next(self._versions)
+            if script.booking:
+                self._engine.apply([script.booking])
+                self._start(story, script.booking, script.elapsed)
+            else:
+                story.ready = story.job.ready_at
+                self._offer(story, gang and GangSeat(gang.id))
+            if gang and gang.formed:
+                formed[gang] = None
+        for gang in formed:
+            self._offer_gang(gang)
+
+    def _run_cycle(self) -> None:
+        plan = self._engine.plan(self.now)
+        for placement in plan.placements:
+            self._start(self._by_id[placement.job.id], placement.booking)
+        for preemption in plan.preemptions:
+            self._evictions.set(preemption.booking.job, self._in(self._grace))
+        for expiry in plan.expiries:
+            self._end(self._by_id[expiry.job.id], expiry.state, expiry.reason, expiry.message)
+
+    def _offer(self, story: Story, seat: GangSeat | None = None) -> None:
+        assert story.order is not None
+        ready_at = self.now if story.runs else story.job.ready_at
+        version = next(self._versions)
+        self._engine.apply([replace(story.job, order=story.order, version=version, ready_at=ready_at, gang=seat)])
+
+    def _offer_gang(self, gang: Gang) -> None:
+        waiting = gang.those(JobState.WAITING)
+        for member in waiting:
+            self._offer(member, GangSeat(gang.id, len(waiting)))
+
+    def _start(self, story: Story, booking: Booking, elapsed: float = 0.0) -> None:
         story.state = JobState.RUNNING
         story.runs.append(Run(booking, self.now))
-        self._endings.set(story.id, self.now + story.script.duration)
+        length = min(story.script.duration, story.job.spec.timeout or math.inf)
+        self._endings.set(story.job.id, self._in(length - elapsed))
 
-    def _end(self, story: Story, state: JobState, reason: str | None = None) -> None:
-        story.state, story.reason, story.ended = state, reason, self.now
-        self.engine.apply([JobEnded(story.id, state, reason or "")])
+    def _leave_node(self, story: Story) -> Run | None:
         if run := story.last_run:
             run.ended = self.now
-            self.engine.apply([BookingReleased(run.booking.id)])
+            self._endings.cancel(story.job.id)
+            self._evictions.cancel(story.job.id)
+            self._engine.apply([BookingReleased(run.booking.id)])
+        return run
+
+    def _evict(self, story: Story) -> None:
+        """It waits again in its old place, and will start from the beginning. A gang goes whole."""
+        if story.state is not JobState.RUNNING:
+            return
+        gang = self._gangs.of(story)
+        for member in gang.those(JobState.RUNNING) if gang else [story]:
+            run = self._leave_node(member)
+            assert run is not None
+            member.state, run.preempted = JobState.WAITING, True
+            self._offer(member, gang and GangSeat(gang.id))
+        if gang and gang.formed:
+            self._offer_gang(gang)
+
+    def _end(self, story: Story, state: JobState, reason: str | None = None, message: str | None = None) -> None:
+        """End a job, and with it the rest of its gang unless it succeeded."""
+        if story.state.final:
+            return
+        self._end_alone(story, state, reason, message)
+        if (gang := self._gangs.of(story)) is None:
+            return
+        if not gang.formed:
+            self._gangs.leave(story)
+        elif state is not JobState.SUCCEEDED:
+            for member in gang.members:
+                if not member.state.final:
+                    self._end_alone(member, state, "gang", f"member {story.script.name} {state}")
+
+    def _end_alone(self, story: Story, state: JobState, reason: str | None, message: str | None) -> None:
+        story.state, story.reason, story.message, story.ended = state, reason, message, self.now
+        self._finished += 1
+        run = story.last_run
+        runtime = run and self.now - run.started + (story.script.elapsed if run.booking is story.script.booking else 0)
+        self._engine.apply([JobEnded(story.job.id, state, reason or "", task=story.job.task, runtime=runtime)])
+        self._leave_node(story)

@@ -1,0 +1,80 @@
+"""Take a workload from the live cluster, with its times counted from now."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from statistics import median
+
+from allotment.model.advice import Measurement
+from allotment.model.config import Policy
+from allotment.model.errors import InvalidInput
+from allotment.model.files import PlanFile
+from allotment.model.placing.occupancy import Occupancy
+from allotment.model.records import Booking, JobState, WaitingJob
+from allotment.model.scenario import scenario_of
+from allotment.scheduler.simulation.workload import Durations, Script, Workload, file_workload
+from allotment.store import cluster, decoding, submission
+from allotment.store.backlog import read_backlog
+from allotment.store.connection import Store
+from allotment.store.jobs import read_many
+from allotment.store.measurements import read_measurements
+
+JOBS_LEARNED_FROM = 10_000
+
+
+def live_workload(store: Store, file: PlanFile, default_duration: float) -> Workload:
+    """The cluster's jobs that run or wait, and behind them the file's."""
+    durations = Durations(default_duration, _usual_times(read_measurements(store, JOBS_LEARNED_FROM)))
+    # In this order, a job that is placed meanwhile is seen twice rather than not at all.
+    backlog, nodes = read_backlog(store), cluster.occupancy(store)
+    now, scripts = backlog.read_at, {}
+    for job in backlog.jobs:
+        # Without a quorum its gang is still forming, or is about to be offered again.
+        waiting = _from_now(replace(job, gang=job.gang if job.gang and job.gang.quorum else None), now)
+        scripts[job.id] = Script(backlog.names.get(job.id, job.id), waiting, *durations.assume(job))
+    for booking, fields in _running(store, nodes):
+        job = _from_now(decoding.waiting_job(fields), now)
+        elapsed = max(now - int(fields["started_at"]) / 1000, 0) if fields["state"] == JobState.RUNNING else 0
+        held = replace(booking, placed_at=booking.placed_at - now)
+        name = fields.get("name", job.id)
+        scripts[job.id] = Script(name, job, *durations.assume(job, elapsed), booking=held, elapsed=elapsed)
+
+    registry = submission.registered_tasks(store, {job.task for job in file.jobs if job.task})
+    given = file_workload(file, scenario_of(file, nodes, registry), durations)
+    leader = cluster.leader(store)
+    return replace(
+        given,
+        scripts=[*_named_apart(sorted(scripts.values(), key=lambda s: s.job.order), given.scripts), *given.scripts],
+        default_policy=Policy(leader["policy"]) if leader else Policy.FIT,
+    )
+
+
+def _usual_times(measurements: Iterable[Measurement]) -> dict[str, float]:
+    times = defaultdict(list)
+    for measured in measurements:
+        if measured.succeeded:
+            times[measured.task].append(measured.seconds)
+    return {task: median(seconds) for task, seconds in times.items()}
+
+
+def _from_now(job: WaitingJob, now: float) -> WaitingJob:
+    return replace(job, ready_at=job.ready_at - now, expires_at=job.expires_at and job.expires_at - now)
+
+
+def _running(store: Store, nodes: Occupancy) -> list[tuple[Booking, decoding.Fields]]:
+    """Any other booking is of processes that are on their way out."""
+    records = read_many(store, [booking.job.encode() for booking in nodes.bookings.values()])
+    return [
+        (nodes.bookings[fields["booking"]], fields)
+        for fields in records
+        if fields["state"] in (JobState.PLACED, JobState.RUNNING) and fields["booking"] in nodes.bookings
+    ]
+
+
+def _named_apart(live: Sequence[Script], given: Sequence[Script]) -> list[Script]:
+    """A live job goes by its name if no other has it, else by its id."""
+    ids = {script.job.id for script in live}
+    if clash := next((script.name for script in given if script.name in ids), None):
+        raise InvalidInput(f"job {clash!r:.140} is on the cluster already; rename it, or simulate without a file")
+    uses = Counter([*ids, *(script.name for script in (*live, *given))])
+    return [script if uses[script.name] == 1 else replace(script, name=script.job.id) for script in live]

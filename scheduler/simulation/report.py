@@ -1,0 +1,166 @@
+"""The figures of a simulation that has run. Times are seconds from 0, and shares are fractions."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import Any
+
+from allotment.model.advice import percentile
+from allotment.model.config import Policy, Tenant
+from allotment.model.quantities import plain_amounts
+from allotment.model.records import JobState
+from allotment.model.views import View
+from allotment.scheduler.simulation.bounds import lower_bound
+from allotment.scheduler.simulation.series import Series, dominant_share
+from allotment.scheduler.simulation.shares import contested_shares
+from allotment.scheduler.simulation.stories import Story
+from allotment.scheduler.simulation.workload import Source
+from allotment.scheduler.simulation.world import World
+
+SIZES = ("small", "medium", "large", "gang")
+# The most that a small and a medium job need of any resource, as a share of the most that one node has.
+SMALL, MEDIUM = 1 / 8, 1 / 2
+
+
+class Waits(View):
+    """From when a job was ready to its first start, for those of `jobs` that started."""
+
+    jobs: int
+    started: int
+    mean: float | None = None
+    median: float | None = None
+    p95: float | None = None
+    max: float | None = None
+
+
+class Use(View):
+    capacity: int | float
+    mean: float
+    peak: float
+
+
+class Tenancy(View):
+    weight: float
+    share: float | None
+    fair_share: float | None
+    waits: Waits
+
+
+class Summary(View):
+    """`stopped` says that the clock was stopped with more to come, in which case there is no makespan."""
+
+    policy: Policy
+    nodes: int
+    time: float
+    stopped: bool
+    makespan: float | None
+    lower_bound: float | None
+    bound_by: str | None
+    states: dict[JobState, int]
+    preemptions: int
+    assumed: dict[Source, int]
+    resources: dict[str, Use]
+    waits: Waits
+    tenants: dict[str, Tenancy]
+    sizes: dict[str, Waits]
+
+
+def series_of(world: World) -> Series:
+    return Series(world.stories, world.rooms, world.now)
+
+
+def summarize(world: World) -> Summary:
+    stories, series = world.stories, series_of(world)
+    bound = None if world.stopped else lower_bound(stories, world.rooms)
+    endings = (run.ended for story in stories if (run := story.last_run) and run.ended is not None)
+    states, sources = Counter(story.state for story in stories), Counter(story.script.source for story in stories)
+    capacity, by_size = plain_amounts(series.capacity), _grouped(stories, size_namer(series))
+    return Summary(
+        policy=world.workload.policy,
+        nodes=len(series.rooms),
+        time=world.now,
+        stopped=world.stopped,
+        makespan=max(endings) if bound else None,
+        lower_bound=_rounded(bound.seconds) if bound else None,
+        bound_by=bound.cause if bound else None,
+        states={state: states[state] for state in JobState if states[state]},
+        preemptions=sum(run.preempted for story in stories for run in story.runs),
+        assumed={source: sources[source] for source in Source if sources[source] and source is not Source.STATED},
+        resources={
+            resource: Use(capacity=capacity[resource], mean=_rounded(series.mean(use)), peak=_rounded(use.max()))
+            for resource, use in series.use(stories).items()
+        },
+        waits=_waits(stories),
+        tenants=_tenants(world, series),
+        sizes={size: _waits(by_size[size]) for size in SIZES if size in by_size},
+    )
+
+
+def job_reports(world: World) -> dict[str, dict[str, Any]]:
+    """Plain mappings, as there may be a great many."""
+    return {story.script.name: _job_report(story) for story in world.stories}
+
+
+def size_namer(series: Series) -> Callable[[Story], str]:
+    largest = {name: max(room.usable.get(name, 0) for room in series.rooms.values()) for name in series.capacity}
+
+    def size_of(story: Story) -> str:
+        share = dominant_share(story.job.spec.needs, largest)
+        return "gang" if story.job.spec.gang else SIZES[(share > SMALL) + (share > MEDIUM)]
+
+    return size_of
+
+
+def _job_report(story: Story) -> dict[str, Any]:
+    run = story.last_run
+    return {
+        "state": story.state,
+        "node": run and run.booking.node,
+        "gpus": run.booking.gpus if run else (),
+        "started": run and run.started,
+        "ended": story.ended,
+        "reason": story.reason,
+        "message": story.message,
+        "preemptions": sum(each.preempted for each in story.runs),
+        "duration_from": story.script.source,
+    }
+
+
+def _rounded(number: float) -> float:
+    return round(float(number), 9)
+
+
+def _grouped(stories: Sequence[Story], name_of: Callable[[Story], str]) -> dict[str, list[Story]]:
+    groups = defaultdict(list)
+    for story in stories:
+        groups[name_of(story)].append(story)
+    return dict(sorted(groups.items()))
+
+
+def _waits(stories: Sequence[Story]) -> Waits:
+    queued = [story for story in stories if story.order is not None and not story.script.booking]
+    waits = sorted(_rounded(story.runs[0].started - (story.ready or 0)) for story in queued if story.runs)
+    if not waits:
+        return Waits(jobs=len(queued), started=0)
+    return Waits(
+        jobs=len(queued),
+        started=len(waits),
+        mean=_rounded(fmean(waits)),
+        median=percentile(waits, 50),
+        p95=percentile(waits, 95),
+        max=waits[-1],
+    )
+
+
+def _tenants(world: World, series: Series) -> dict[str, Tenancy]:
+    by_tenant = _grouped(world.stories, lambda story: story.job.spec.tenant)
+    listed = world.workload.config.tenants or {}
+    weights = {name: (listed.get(name) or Tenant()).weight or 1.0 for name in by_tenant}
+    shares = {
+        tenant: tuple(map(_rounded, both)) for tenant, both in contested_shares(series, by_tenant, weights).items()
+    }
+    return {
+        tenant: Tenancy(weight=weights[tenant], share=share, fair_share=due, waits=_waits(stories))
+        for tenant, stories in by_tenant.items()
+        for share, due in [shares.get(tenant, (None, None))]
+    }

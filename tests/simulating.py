@@ -1,0 +1,36 @@
+"""Short ways to run a simulation in the test's own process."""
+
+import io
+import json
+import math
+
+from allotment.model.files import read_plan_file
+from allotment.model.placing.occupancy import Occupancy
+from allotment.model.scenario import scenario_of
+from allotment.scheduler.simulation.report import job_reports, summarize
+from allotment.scheduler.simulation.workload import Durations, file_workload
+from allotment.scheduler.simulation.world import World
+
+
+def simulate(content, until=math.inf, grace=10):
+    """Take a file's text or its data, and return the world that has run."""
+    text = content if isinstance(content, str) else json.dumps(content)
+    file = read_plan_file(io.BytesIO(text.encode()), "simulated.yaml")
+    world = World(file_workload(file, scenario_of(file, Occupancy(), None), Durations(60)), grace)
+    world.run(until)
+    world.explain()
+    return world
+
+
+def jobs(content, *fields, **options):
+    """Return these fields of each job, by default when it started and ended."""
+    reports = job_reports(simulate(content, **options))
+    return {name: tuple(job[field] for field in fields or ("started", "ended")) for name, job in reports.items()}
+
+
+def summary(content, **options):
+    return summarize(simulate(content, **options))
+
+
+def nodes(count, **capacity):
+    return [{"name": f"n{number}", "capacity": capacity} for number in range(1, count + 1)]
