@@ -9,6 +9,7 @@ from typing import Any
 from allotment.broker_config.logs import logger
 from allotment.broker_config.names import INVITATIONS_HEADER, INVITE_TASK, node_queue
 from allotment.broker_config.urls import error_text
+from allotment.model.container_groups import takes_invitations
 from allotment.model.errors import Unavailable
 from allotment.store.leading import Invitation
 
@@ -36,7 +37,8 @@ class Publisher:
         by_node: defaultdict[str, list[list[str]]] = defaultdict(list, {node: [] for node in probes})
         for invitation in invitations:
             booking = invitation.booking
-            by_node[booking.node].append([booking.id, booking.job, booking.terms, invitation.task])
+            if takes_invitations(booking.node):
+                by_node[booking.node].append([booking.id, booking.job, booking.terms, invitation.task])
         # A connection that died while idle only shows it when used, so it earns one more try.
         for last_try in (self._producer is None, True) if by_node else ():
             try:
@@ -50,7 +52,7 @@ class Publisher:
 
     def empty_queues(self, nodes: Iterable[str]) -> None:
         """Drop the messages that nodes have not taken. All of them are stale, or will be sent again."""
-        for node in nodes:
+        for node in filter(takes_invitations, nodes):
             try:
                 if self._producer is None:
                     self.connect()

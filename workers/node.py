@@ -13,14 +13,18 @@ from allotment.broker_config.connections import prepare_node_broker
 from allotment.broker_config.logs import JsonFormatter, logger
 from allotment.broker_config.names import node_queue
 from allotment.broker_config.settings import NodeSettings
+from allotment.client.adoption import Adoption
 from allotment.client.install import adoption_of, install
+from allotment.model.container_groups import is_pod_name
+from allotment.model.errors import InvalidInput
 from allotment.model.placing.room import Room
 from allotment.model.quantities import MILLI
 from allotment.model.records import Node, NodeSpec
 from allotment.store.connection import Store
 from allotment.workers.capacity import detect_capacity, fork_slots
 from allotment.workers.consumer import NodeBoot, NodeStep
-from allotment.workers.gpus import find_gpus
+from allotment.workers.gpus import Gpus, find_gpus
+from allotment.workers.pod import Assignment
 from allotment.workers.prefork import NodePool
 
 # Jobs may need a fraction of a cpu, or none. The pool only grows this far if they come.
@@ -34,7 +38,9 @@ def run_node(app: Any, settings: NodeSettings) -> int:
         signals.after_setup_logger.connect(_log_as_json)
         signals.after_setup_task_logger.connect(_log_as_json)
     was_installed = adoption_of(app) is not None
-    options = prepare_node(app, settings)
+    options = _prepare_pod(app, settings) if settings.container_group else prepare_node(app, settings)
+    if options is None:
+        return 0
     warnings = app._allotment.store.warnings()
     worker = app.Worker(loglevel=settings.log_level.upper(), quiet=True, **options)
     if not was_installed:
@@ -49,10 +55,9 @@ def run_node(app: Any, settings: NodeSettings) -> int:
 
 def prepare_node(app: Any, settings: NodeSettings) -> dict[str, Any]:
     """Fit the app to be a node, and return the options for its worker."""
-    if adoption_of(app) is None:
-        install(app)
-    adoption = app._allotment
-    adoption.store = Store.open(settings, app)
+    if is_pod_name(settings.name or ""):
+        raise InvalidInput(f"name: {settings.name} has the form that is kept for the pods of container groups")
+    adoption = _adopt(app, settings)
     capacity = detect_capacity(settings.capacity, settings.reserve)
     if settings.fork_slots is not None:
         capacity["slots"] = fork_slots(settings.capacity, settings.fork_slots)
@@ -72,13 +77,36 @@ def prepare_node(app: Any, settings: NodeSettings) -> dict[str, Any]:
         standby=settings.standby,
     )
     spec = replace(spec, processes=settings.processes or _default_processes(spec))
+    return _worker_options(adoption, settings, spec, gpus)
+
+
+def _prepare_pod(app: Any, settings: NodeSettings) -> dict[str, Any] | None:
+    """Return None if the pod's job was cancelled or moved while it started."""
+    adoption = _adopt(app, settings)
+    if (assignment := Assignment.read(adoption.store, settings)) is None:
+        return None
+    options = _worker_options(adoption, settings, assignment.spec, find_gpus(assignment.spec.capacity.get("gpu", 0)))
+    signals.worker_ready.connect(lambda **_: assignment.carry_out(options["allotment_node"].agent), weak=False)
+    return options
+
+
+def _adopt(app: Any, settings: NodeSettings) -> Adoption:
+    if adoption_of(app) is None:
+        install(app)
+    adoption: Adoption = app._allotment
+    adoption.store = Store.open(settings, app)
+    return adoption
+
+
+def _worker_options(adoption: Adoption, settings: NodeSettings, spec: NodeSpec, gpus: Gpus) -> dict[str, Any]:
+    app = adoption.app
     prepare_node_broker(app)
     app.conf.worker_disable_prefetch = False
     # The commit already keeps a job that succeeded from running again, and Celery's check would skip the commit.
     app.conf.worker_deduplicate_successful_tasks = False
     app.steps["consumer"].add(NodeStep)
     name = node_queue(settings.namespace, spec.name)
-    app.amqp.queues[name] = Queue(name, Exchange(""), routing_key=name)
+    app.amqp.queues[name] = Queue(name, Exchange(""), routing_key=name, auto_delete=bool(spec.container_group))
     app.amqp.queues.select([name])
     return {
         "allotment_node": NodeBoot(adoption, settings, spec, gpus),

@@ -11,6 +11,8 @@ local function look_into(id, node_name)
   local job = booking and not booking.claimed and booked_job(id, booking)
   if not job then return {'done', ''} end
   local node = read_node(node_name)
+  -- A pod gets no message, and its group has a start timeout of its own.
+  if node.stands_in or node.is_pod then return {'done', ''} end
   if cjson.decode(node.invited or '{}')[id] then return {'wait', job.task} end
 
   booking.misses = (booking.misses or 0) + 1

@@ -1,0 +1,1 @@
+"""Container groups: a Kubernetes pod for each job."""
