@@ -51,11 +51,15 @@ class _Output:
             del self._unsent[:CHUNK]
 
 
+def command_environment() -> dict[str, str]:
+    """Leave out the node's settings, which may hold the password to Redis."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("ALLOTMENT_")}
+
+
 def run_command(surroundings: Surroundings, command: list[str], committer: Committer, max_output: int) -> Cause | None:
     """Commit how the command ended, or return the cause if a signal killed it, which is a crash."""
     output = _Output(surroundings.store, surroundings.claim, max_output)
-    # The node's settings may hold the password to Redis.
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("ALLOTMENT_")}
+    environment = command_environment()
     try:
         command, added = surroundings.command(command)
         process = subprocess.Popen(

@@ -20,6 +20,7 @@ class JobContext(View):
     rank: int | None = None
     peers: list[str] = []  # noqa: RUF012
     target: str | None = None
+    service: str | None = None
     fence: int | None = None
 
     @computed_field(repr=False)  # type: ignore[prop-decorator]
@@ -37,6 +38,9 @@ class JobContext(View):
     def failure(self) -> dict[str, str] | None:
         """In a rescue or always step, the `step`, `job`, `reason` and `message` of the failure that led there."""
         return None
+
+    def report_score(self, score: float) -> None:
+        """Say how fit this replica is to be promoted; higher is better. Outside a service it does nothing."""
 
     def report_change(self) -> None:
         """Say that this step changed its target, which notifies its handlers. Outside a rollout it does nothing."""
