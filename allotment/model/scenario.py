@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from allotment.model.container_groups import assume_stand_ins
 from allotment.model.errors import InvalidInput
 from allotment.model.file_entries import JobEntry
 from allotment.model.files import PlanFile, pointing_at
@@ -36,6 +37,7 @@ def scenario_of(file: PlanFile, cluster: Occupancy, registry: Mapping[str, TaskE
     cluster.set_config(cluster.config.changed_by(file.config))
     for node in file.nodes or ():
         cluster.set_node(node.node())
+    assume_stand_ins(cluster)
     cluster.refresh()
 
     jobs: dict[str, WaitingJob] = {}
