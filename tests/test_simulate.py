@@ -222,3 +222,9 @@ def test_no_order_of_the_jobs_beats_the_lower_bound(listed, state):
     for order in itertools.islice(itertools.permutations(listed), 0, 40, 13):
         figures = summarize(simulate({"nodes": cluster, "jobs": order}))
         assert (figures.lower_bound or 0) <= (math.inf if figures.makespan is None else figures.makespan)
+
+
+def test_pods_run_within_their_groups_limit_and_add_no_capacity():
+    file = ONE + "groups: {k8s: {max_jobs: 2, pods: {image: app}}}\njobs: [&j {groups: k8s, duration: 5}, *j, *j]"
+    figures = summary(file)
+    assert (figures.makespan, figures.nodes, figures.resources["cpu"].capacity) == (10, 1, 1)

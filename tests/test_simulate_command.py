@@ -160,7 +160,7 @@ def test_the_live_cluster_is_simulated_from_what_runs_and_waits_and_is_left_as_i
     assert jobs["usual"]["started"] == jobs["holder"]["ended"]
     assert jobs["new"]["started"] == jobs["member-1"]["ended"] == jobs["member-2"]["ended"]
 
-    shown = cluster.allot("simulate").stdout
+    shown = cluster.allot("simulate", "--kill-grace", "1").stdout
     assert "5 succeeded" in shown
     assert "1 job to run for its task's usual time" in shown
     assert [job.state for job in (holder, *waiting)] == ["running", *["waiting"] * 4]

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -116,7 +117,8 @@ def _workload(given: Given, path: str | None, default_duration: float) -> "Workl
 
     file = PlanFile() if path is None else read_file(path, read_plan_file)
     if file.nodes is None:
-        return live_workload(given.store, file, default_duration)
+        connection = replace(given, flags={name: given.flags[name] for name in CONNECTING})
+        return live_workload(connection.store, file, default_duration)
     return file_workload(file, scenario_of(file, Occupancy(), registry=None), Durations(default_duration))
 
 

@@ -34,10 +34,10 @@ class Gangs:
         if job.gang:
             gang = self._formed_before.setdefault(job.gang.id, Gang(job.gang.id, formed=True))
         else:
-            gang = self._forming.pop(job.spec.gang, None) or Gang(f"simulated-{next(self._numbers)}")
+            gang = self._forming.setdefault(job.spec.gang, Gang(f"simulated-{next(self._numbers)}"))
             gang.formed = len(gang.members) + 1 == job.spec.gang[1]
-            if not gang.formed:
-                self._forming[job.spec.gang] = gang
+            if gang.formed:
+                del self._forming[job.spec.gang]
         gang.members.append(story)
         self._by_member[story] = gang
         return gang

@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
@@ -24,7 +25,7 @@ MAX_OUTLINED = 3000
 LEAST_HEIGHT = 0.02
 COLORS = [colormaps["tab10"](index) for index in (0, 1, 2, 3, 4, 5, 6, 8, 9)]
 OTHER_COLOR = colormaps["tab10"](7)
-BESIDE: dict[str, object] = {"loc": "upper left", "bbox_to_anchor": (1.005, 1), "frameon": False}
+BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.005, 1), "frameon": False}
 
 
 def draw(world: World, summary: Summary, title: str, path: Path) -> None:

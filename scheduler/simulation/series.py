@@ -30,7 +30,9 @@ class Series:
     """Each function has a value for each of `times`, which holds until the next. The last holds for no time."""
 
     def __init__(self, stories: Sequence[Story], rooms: Mapping[str, Room], end: float) -> None:
-        self.rooms = {name: room for name, room in rooms.items() if room.node.state is not NodeState.LOST}
+        # A container group has no capacity to be a share of.
+        present = (room for room in rooms.values() if room.node.state is not NodeState.LOST)
+        self.rooms = {room.name: room for room in present if not room.node.spec.container_group}
         self.end = end
         totals: Counter[str] = Counter()
         for room in self.rooms.values():

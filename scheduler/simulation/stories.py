@@ -8,10 +8,11 @@ from allotment.scheduler.simulation.workload import Script
 
 @dataclass(slots=True)
 class Run:
-    """One stay on a node. `ended` is None while it lasts."""
+    """One stay on a node. `ended` is None while it lasts, and `elapsed` is the part of it before time 0."""
 
     booking: Booking
     started: float
+    elapsed: float
     ended: float | None = None
     preempted: bool = False
 

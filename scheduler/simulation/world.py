@@ -98,7 +98,7 @@ class World:
                 self._start(story, script.booking, script.elapsed)
             else:
                 story.ready = story.job.ready_at
-                self._offer(story, gang and GangSeat(gang.id))
+                self._offer(story, GangSeat(gang.id) if gang else None)
             if gang and gang.formed:
                 formed[gang] = None
         for gang in formed:
@@ -126,7 +126,7 @@ class World:
 
     def _start(self, story: Story, booking: Booking, elapsed: float = 0.0) -> None:
         story.state = JobState.RUNNING
-        story.runs.append(Run(booking, self.now))
+        story.runs.append(Run(booking, self.now, elapsed))
         length = min(story.script.duration, story.job.spec.timeout or math.inf)
         self._endings.set(story.job.id, self._in(length - elapsed))
 
@@ -147,7 +147,7 @@ class World:
             run = self._leave_node(member)
             assert run is not None
             member.state, run.preempted = JobState.WAITING, True
-            self._offer(member, gang and GangSeat(gang.id))
+            self._offer(member, GangSeat(gang.id) if gang else None)
         if gang and gang.formed:
             self._offer_gang(gang)
 
@@ -169,6 +169,6 @@ class World:
         story.state, story.reason, story.message, story.ended = state, reason, message, self.now
         self._finished += 1
         run = story.last_run
-        runtime = run and self.now - run.started + (story.script.elapsed if run.booking is story.script.booking else 0)
+        runtime = self.now - run.started + run.elapsed if run else None
         self._engine.apply([JobEnded(story.job.id, state, reason or "", task=story.job.task, runtime=runtime)])
         self._leave_node(story)
