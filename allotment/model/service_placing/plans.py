@@ -18,6 +18,8 @@ class Facts:
     running_on: tuple[str, ...] = ()
     # Those of them that are failing. They have no stickiness, go first, and are not promoted.
     unhealthy_on: tuple[str, ...] = ()
+    # Nodes where none may be promoted for now, though a replica there is otherwise like any other.
+    unready_on: tuple[str, ...] = ()
     promoted_on: tuple[str, ...] = ()
     # By node, the best unexpired score that a replica there has reported.
     scores: Mapping[str, float] = field(default_factory=dict)
@@ -27,7 +29,7 @@ class Facts:
     pinned_to: tuple[str, ...] = ()
     # Replicas and roles stay exactly as they are.
     unmanaged: bool = False
-    # The ids of its replicas' bookings in the cluster. That room is the planner's to give out again.
+    # The ids of bookings in the cluster whose room the planner may give out again, such as its replicas' own.
     bookings: tuple[str, ...] = ()
 
 

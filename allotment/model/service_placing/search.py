@@ -1,0 +1,109 @@
+"""Branch and bound over some members, with all others fixed. It is exact unless its budget runs out.
+
+Members are decided in order, primaries first. After each, those that are left fall into parts that no longer
+affect each other, and each part is solved alone, so a tree of colocations costs little more than its size.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from allotment.model.service_placing.budget import Budget
+from allotment.model.service_placing.crowding import FEW_NODES, crowded_out, rivals
+from allotment.model.service_placing.links import colocated_sets, linked, worth_of
+from allotment.model.service_placing.members import Member, Seats, put_back
+from allotment.model.service_placing.options import Options
+from allotment.model.service_placing.prospects import Prospect, at_their_best, prospects
+
+# The search recurses once for each member.
+MAX_MEMBERS = 64
+
+
+class _Solution(NamedTuple):
+    worth: int
+    seats: dict[Member, Seats]
+
+
+def improve(members: Sequence[Member], budget: Budget) -> bool:
+    """Give the members, which are in order, better seats if any are found. Equal ones are never taken."""
+    floor = worth_of(members)
+    if floor >= at_their_best(members):
+        return False
+    before = {member: member.lift() for member in members}
+    found = _Search(members, budget).solve(members, floor)
+    put_back(found.seats if found else before)
+    return found is not None
+
+
+class _Search:
+    def __init__(self, members: Sequence[Member], budget: Budget) -> None:
+        self._budget = budget
+        self._room = {member: _room_for(member) for member in members}
+        self._rivals = rivals(members, self._room)
+        # For a part and the seats around it: its best solution, or a worth that it cannot exceed.
+        self._known: dict[Hashable, _Solution | int] = {}
+
+    def solve(self, members: Sequence[Member], floor: int) -> _Solution | None:
+        """Find the best seats for members that have none, if they are worth more than `floor`."""
+        self._budget.spend(len(members))
+        room = {member: self._room_now(member) for member in members}
+        hopes = prospects(members, room)
+        hope = sum(prospect.ceiling for prospect in hopes.values())
+        if hope <= floor:
+            return None
+        total, seats = 0, {}
+        for part in colocated_sets(members, self._rivals):
+            hope -= sum(hopes[member].ceiling for member in part)
+            found = self._solve_part({member: hopes[member] for member in part}, floor - total - hope)
+            if not found:
+                return None
+            total += found.worth
+            seats |= found.seats
+        return _Solution(total, seats)
+
+    def _room_now(self, member: Member) -> Mapping[str, int]:
+        room = self._room[member]
+        return member.copies(room) if member in self._rivals and len(room) <= FEW_NODES else room
+
+    def _solve_part(self, part: Mapping[Member, Prospect], floor: int) -> _Solution | None:
+        if not self._rivals.isdisjoint(part):
+            return self._branch(part, floor)
+        around = {other for member in part for other in linked(member) if other not in part}
+        key = (*part, frozenset((other, other.nodes(), other.promoted) for other in around))
+        known = self._known.get(key)
+        if known is None or (isinstance(known, int) and known > floor):
+            known = self._known[key] = self._branch(part, floor) or floor
+        return known if isinstance(known, _Solution) and known.worth > floor else None
+
+    def _branch(self, part: Mapping[Member, Prospect], floor: int) -> _Solution | None:
+        member, *rest = part
+        ceiling = sum(prospect.ceiling for prospect in part.values())
+        decided = [link for link in member.primaries if link.primary not in part]
+        decided += [link for link in member.dependents if link.dependent not in part]
+        last_rival = member in self._rivals and self._rivals.isdisjoint(rest)
+        # Only a rival can make way for another. Any other member runs all it can, whatever that costs its dependents.
+        at_least = 0 if member in self._rivals else len(part[member].gains)
+        options, best = Options(member, part, self._budget), None
+
+        def could_win(shortfall: int) -> bool:
+            return ceiling - shortfall > floor
+
+        for _ in options.seatings(at_least, could_win):
+            for _ in options.promotions():
+                self._budget.spend(1)
+                if any(link.violators() for link in decided):
+                    continue
+                own = member.own_worth() + sum(link.worth() for link in decided)
+                others = self.solve(rest, floor - own)
+                if others and not (last_rival and any(map(crowded_out, self._rivals))):
+                    floor = own + others.worth
+                    best = _Solution(floor, {member: member.seats()} | others.seats)
+                    if not could_win(0):
+                        break
+        return best
+
+
+def _room_for(member: Member) -> dict[str, int]:
+    copies = member.copies(member.allowed)
+    if len(copies) > FEW_NODES:
+        return copies
+    return {node: count for node, count in copies.items() if member.offer(node)}

@@ -1,0 +1,109 @@
+"""The nodes as the planner sees them: a private copy of the cluster, without pods or the replicas' own bookings."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Set
+from dataclasses import replace
+
+from allotment.model.config import Policy
+from allotment.model.labels import unmet_requirement
+from allotment.model.options import Preference
+from allotment.model.placing.occupancy import Occupancy
+from allotment.model.placing.rules import fixed_miss
+from allotment.model.placing.topology import domain_of
+from allotment.model.quantities import Amounts
+from allotment.model.records import NodeState
+from allotment.model.spec import HOST, Rules
+
+
+class Sites:
+    def __init__(self, cluster: Occupancy, without: Set[str], default_policy: Policy) -> None:
+        self.cluster = Occupancy()
+        self.cluster.set_config(cluster.config)
+        for node in cluster.nodes.values():
+            if not node.spec.container_group:
+                self.cluster.set_node(node)
+        for booking in cluster.bookings.values():
+            if booking.id not in without:
+                self.cluster.book(booking)
+        self.cluster.refresh()
+        self.rooms = self.cluster.rooms
+        self.ready = self._in_state(NodeState.READY)
+        # These keep the replicas that they have, and take no more.
+        self.closed = self._in_state(NodeState.CORDONED, NodeState.UNHEALTHY)
+        self.lost = self._in_state(NodeState.LOST)
+        self.largest: dict[str, int] = {}
+        self._policy = cluster.config.policy or default_policy
+        self._domains: dict[str, dict[str | None, set[str]]] = {}
+        # Rules are tried once for all the nodes that differ only in name and size.
+        alike = defaultdict(list)
+        for name, room in self.rooms.items():
+            spec = room.node.spec
+            labels = frozenset(spec.labels.items())
+            alike[spec.tasks, spec.allow_commands, spec.role, spec.dedicated, room.groups, labels].append(name)
+            for resource, amount in room.usable.items():
+                self.largest[resource] = max(self.largest.get(resource, 1), amount)
+        self.kinds = [(self.rooms[names[0]], names) for names in alike.values()]
+
+    def _in_state(self, *states: NodeState) -> frozenset[str]:
+        return frozenset(name for name, room in self.rooms.items() if room.node.state in states)
+
+    def matching(self, task: str, rules: Rules) -> set[str]:
+        """The nodes that pass the rules which do not depend on load or state."""
+        nameless = replace(rules, nodes=frozenset(), avoid_nodes=frozenset())
+        found = set().union(*(names for room, names in self.kinds if not fixed_miss(task, nameless, room)))
+        return (found & rules.nodes if rules.nodes else found) - rules.avoid_nodes
+
+    def preferences(self, wishes: Iterable[Preference]) -> dict[str, int]:
+        scores: defaultdict[str, int] = defaultdict(int)
+        for wish in wishes:
+            if wish.node:
+                scores[wish.node] += wish.score
+                continue
+            for room, names in self.kinds:
+                if not unmet_requirement(wish.labels or {}, room.node.spec.labels):
+                    for name in names:
+                        scores[name] += wish.score
+        return dict(scores)
+
+    def domains(self, level: str) -> dict[str | None, set[str]]:
+        """The nodes by their value of a label. Those that lack it are under None."""
+        if level not in self._domains:
+            self._domains[level] = {}
+            for name, room in self.rooms.items():
+                self._domains[level].setdefault(domain_of(room, level), set()).add(name)
+        return self._domains[level]
+
+    def around(self, nodes: Set[str], level: str) -> Set[str]:
+        """The nodes that share a host, or the value of a label, with any of these."""
+        if level == HOST:
+            return nodes
+        domains = self.domains(level)
+        values = {domain_of(self.rooms[name], level) for name in nodes} - {None}
+        return set().union(*(domains[value] for value in values))
+
+    def size(self, needs: Amounts) -> float:
+        return sum(amount / self.largest.get(resource, 1) for resource, amount in sorted(needs.items()))
+
+    def with_room(self, needs: Amounts, nodes: Iterable[str]) -> list[str]:
+        """A quick first sieve. The hard rules have the last word."""
+        rooms, found = self.rooms, list(nodes)
+        for resource, amount in needs.items():
+            found = [name for name in found if rooms[name].free.get(resource, 0) >= amount]
+        return found
+
+    def tie_breaks(self, needs: Amounts, rules: Rules, nodes: Collection[str]) -> dict[str, float]:
+        """Rank nodes by the policy, the lowest first."""
+        rooms, groups = self.rooms, self.cluster.config.groups or {}
+        group = groups.get(rules.groups[0]) if rules.groups else None
+        policy = Policy.SPREAD if rules.oversize else (group and group.policy) or self._policy
+        sign = -1 if policy is Policy.PACK else 1
+        if policy is Policy.FEWEST or not needs:
+            return {name: sign * rooms[name].jobs for name in nodes}
+        ranks = dict.fromkeys(nodes, 0.0)
+        for resource in sorted(needs):
+            share = sign / self.largest.get(resource, 1)
+            ranks = {name: rank - share * rooms[name].free.get(resource, 0) for name, rank in ranks.items()}
+        if policy is Policy.FIT and "gpu" in self.largest and "gpu" not in needs:
+            # A replica stays for long, so it would strand the devices for long.
+            ranks = {name: rank + len(needs) * bool(rooms[name].devices) for name, rank in ranks.items()}
+        return ranks
