@@ -27,6 +27,8 @@ from allotment.workers.chores import Chores
 from allotment.workers.gpus import Gpus
 from allotment.workers.mailbox import Mailbox
 from allotment.workers.prefork import NodePool
+from allotment.workers.replicas.replicas import Replicas
+from allotment.workers.replicas.slots import lease_clock
 from allotment.workers.seating import Seat, seat_invited
 from allotment.workers.soft_bookings import Space
 from allotment.workers.supervisor import Supervisor
@@ -60,6 +62,7 @@ class Agent:
         self._chores = Chores(adoption, self._membership, consumer, self._pool.chore_running)
         self._thread = threading.Thread(target=self._run, name="allotment-agent", daemon=True)
         self._mailbox = Mailbox()
+        self._replicas = Replicas(self._attempts)
         self._received = 0
         self._heartbeat_at = self._retry_at = 0.0
         self._claim_at = self._evict_at = self._drain_ends_at = self._hungry_since = math.inf
@@ -134,6 +137,8 @@ class Agent:
             self._evict_at = self._drain_ends_at = math.inf
             self._stop_all(Cause("evicted", f"node {self._name} was drained", "free"))
         self._give_back_if_starved(now)
+        if self._replicas.have_news():
+            self._heartbeat_now()
         if now >= self._retry_at:
             self._talk_to_redis()
         if self._leaves_when_idle and not self._attempts and not self._stopping:
@@ -189,18 +194,20 @@ class Agent:
             received=self._received,
             pressure="unable to start a process" if self._starved else pressure,
             stopping=self._stopping,
+            replicas=self._replicas.report(),
         )
 
     def _register(self) -> int | None:
         return self._membership.register(self._report())
 
     def _heartbeat(self) -> None:
-        sent_at, lease = time.monotonic(), self._settings.node_lease
+        sent_at, counted_from, lease = time.monotonic(), lease_clock(), self._settings.node_lease
         while (orders := self._membership.heartbeat(self._report())) is None:
             logger.warning("node %s was declared lost, or Redis lost its record; joining again", self._name)
             if self._register() is not None:
                 raise self._name_taken()
         self._obey(orders)
+        self._replicas.obey(orders.replicas, counted_from)
         self._supervisor.renewed(sent_at, lease)
         self._heartbeat_at = sent_at + lease / HEARTBEATS_PER_LEASE
 
@@ -290,6 +297,8 @@ class Agent:
             for attempt in self._attempts.values():
                 if attempt.invited:
                     attempt.end(NOT_STARTED)
+                elif attempt.replica:
+                    attempt.replica.leave(Cause("evicted", f"node {self._name} was stopped"))
             # Celery's loop only sees that it must stop when something wakes it.
             self.on_main_thread(lambda: None)
         if cold:

@@ -21,11 +21,13 @@ from allotment.broker_config.settings import NodeSettings
 from allotment.model.payload import Blob
 from allotment.model.quantities import format_size
 from allotment.model.records import COMMAND, Booking, JobState
+from allotment.model.services.duties import OWNER_KIND, Duties
 from allotment.store.attempts import Claim
 from allotment.store.membership import Cause, Usage
 from allotment.workers.child import Child
 from allotment.workers.metering import TreeMeter
 from allotment.workers.protocol import Done, Phase, Work
+from allotment.workers.replicas.replica import Replica
 from allotment.workers.request import NodeRequest, build_request
 from allotment.workers.runner import SOFT_LIMIT_SIGNAL
 
@@ -55,6 +57,7 @@ class Attempt:
         self.cause: Cause | None = None
         self.settled = False
         self.exclusive = False
+        self.replica: Replica | None = None
         self._settings = settings
         self._request: NodeRequest | None = None
         self._meter: TreeMeter | None = None
@@ -69,6 +72,10 @@ class Attempt:
     def child_devices(self) -> tuple[int, ...]:
         """A command is a fresh process that gets the devices itself. A child bound to them would load models there."""
         return () if self.task == COMMAND else self.booking.gpus
+
+    @property
+    def is_command_replica(self) -> bool:
+        return self.replica is not None and self.task == COMMAND
 
     @property
     def usage(self) -> Usage | None:
@@ -95,6 +102,11 @@ class Attempt:
                 soft_limit, self._hard_limit = request.soft_limit, request.hard_limit(spec)
                 request.on_terminate, self._request = terminate, request
                 _announce_received(request, consumer)
+            if claim.job.owner.partition(":")[0] == OWNER_KIND:
+                # The app's time limits are for work that ends.
+                soft_limit = self._hard_limit = None
+                duties = Duties.model_validate_json(claim.job.context)
+                self.replica = Replica(duties, child.slot, self.task == COMMAND, self._settings.node_lease)
             self._prepare_limits(child)
             child.send(replace(work, guarded=bool(self._hard_limit or spec.holds)))
         except Exception as error:  # Each serializer has errors of its own.
@@ -126,7 +138,10 @@ class Attempt:
                     self._request.on_success(pickle.loads(message.traced))
                     if self.cause and self.cause.reason == "rejected":
                         self._request.send_event("task-rejected", requeue=self.cause.again == "always")
-            if message.retire:
+            if self.replica and not message.retire:
+                # Its threads, and what it has started, may still act as the replica.
+                self.child.send(None)
+            if message.retire or self.replica:
                 self.child.expect_exit()
             elif not self.child.ending:
                 self.child.busy, self.child.idle_since = False, time.monotonic()
@@ -143,7 +158,7 @@ class Attempt:
 
     def disown(self) -> None:
         """It was declared lost, and its job may be running elsewhere. With a key, it gets no grace."""
-        if self.exclusive and self.child:
+        if self.child and (self.exclusive or (self.is_command_replica and self.child.slot.acting)):
             self.child.stop(signal.SIGKILL)
         else:
             self.stop(Cause("lost", "it was declared lost"))
@@ -173,6 +188,8 @@ class Attempt:
         assert self.child is not None
         if self.exclusive and fenced:
             cause = Cause("lost", "its node could not renew its lease, so it gave up the mutex", "counted")
+        elif fenced and self.child.slot.acting and self.is_command_replica:
+            cause = Cause("lost", "its node could not renew its lease, and it did not step down in time")
         elif self.child.cgroup and self.child.cgroup.was_oom_killed():
             cause = self._out_of_memory("was killed by the kernel")
         else:
@@ -183,7 +200,7 @@ class Attempt:
         """Redis ignores the cause if the child committed an ending of its own."""
         cause = cause or self.cause or Cause("crashed", "its process committed no ending", "counted")
         self.cause = replace(cause, backoff=self._settings.crash_backoff if cause.reason != "lost" else 0)
-        self.ended, self.exclusive, self.child = True, False, None
+        self.ended, self.exclusive, self.child, self.replica = True, False, None, None
         self._soft_at = self._hard_at = math.inf
         if self._request:
             self._request.forget()

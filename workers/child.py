@@ -17,6 +17,13 @@ from allotment.workers import runner
 from allotment.workers.census import Census, signal_all
 from allotment.workers.cgroups import JobCgroups, ProcessCgroup
 from allotment.workers.protocol import Done, Phase, Work
+from allotment.workers.replicas.slots import Slot
+from allotment.workers.replicas.surroundings import ReplicaSurroundings
+
+
+def _serve(slot: Slot, *arguments: Any) -> None:
+    ReplicaSurroundings.slot = slot
+    runner.serve(*arguments)
 
 
 class Child:
@@ -28,8 +35,10 @@ class Child:
         census: Census,
         cgroups: JobCgroups | None,
         inherited: Iterable[Any],
+        slot: Slot,
     ) -> None:
         self.index = index
+        self.slot = slot
         self.devices = devices
         self.kept_task: str | None = None
         self.kept_needs: Amounts = {}
@@ -44,9 +53,9 @@ class Child:
         self._grace = setup.settings.kill_grace
         self._census = census
         self.pipe, childs_end = billiard.Pipe()
-        arguments = (setup, childs_end, self.mark, devices, [self.pipe, *inherited])
+        arguments = (slot, setup, childs_end, self.mark, devices, [self.pipe, *inherited])
         self._process = billiard.get_context("fork").Process(
-            target=runner.serve, args=arguments, name=f"ForkPoolWorker-{index + 1}"
+            target=_serve, args=arguments, name=f"ForkPoolWorker-{index + 1}"
         )
         self._process.index = index  # Celery's %I in the names of log files.
         try:

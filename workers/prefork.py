@@ -25,6 +25,7 @@ from allotment.workers.census import Census
 from allotment.workers.cgroups import JobCgroups
 from allotment.workers.child import Child
 from allotment.workers.gpus import Gpus, warn_if_cuda_is_initialised
+from allotment.workers.replicas.slots import Slots
 from allotment.workers.runner import RunnerSetup
 from allotment.workers.seating import Seat
 from allotment.workers.watchdog import Watchdog
@@ -74,8 +75,9 @@ class NodePool(BasePool):  # type: ignore[misc]
         if settings.enforce_memory:
             how = "by cgroups" if self._cgroups else "by sampling, which is best effort, as no cgroup is delegated"
             logger.info("declared memory is enforced %s", how)
+        self._slots = Slots(self.limit)
         with self._forking():
-            self.watchdog = Watchdog(settings.kill_grace)
+            self.watchdog = Watchdog(settings.kill_grace, self._slots)
         self.owner = owner
 
     def resize(self, seats: Sequence[Seat], keep_spare: bool) -> float:
@@ -180,7 +182,7 @@ class NodePool(BasePool):  # type: ignore[misc]
         signals.worker_before_create_process.send(sender=self)
         try:
             with self._forking():
-                child = Child(self._setup, index, devices, self.census, self._cgroups, inherited)
+                child = Child(self._setup, index, devices, self.census, self._cgroups, inherited, self._slots[index])
         except OSError as error:
             logger.error("cannot start a pool process: %s", error)
             self._fork_after = time.monotonic() + PAUSE_AFTER_FAILED_START

@@ -71,9 +71,11 @@ class Supervisor:
         self._reap()
 
     def brief_watchdog(self) -> None:
-        exclusive = (child for child, attempt in self._running().items() if attempt.exclusive)
+        running = self._running().items()
+        exclusive = (child for child, attempt in running if attempt.exclusive)
+        commands = frozenset(((c.pid, c.mark), c.index) for c, attempt in running if attempt.is_command_replica)
         self._pool.watchdog.brief(
-            Briefing(_trees(self._pool.children), _trees(exclusive), self._term_at, self._kill_at)
+            Briefing(_trees(self._pool.children), _trees(exclusive), self._term_at, self._kill_at, commands)
         )
 
     def _running(self) -> dict[Child, Attempt]:
@@ -91,6 +93,8 @@ class Supervisor:
         now, running = time.monotonic(), self._running()
         for attempt in running.values():
             attempt.enforce_time_limits(now)
+            if attempt.replica and (cause := attempt.replica.reason_to_stop()):
+                attempt.stop(cause)
         if now >= self._sample_at:
             self._pool.census.refresh()
             for child, attempt in running.items():
@@ -118,7 +122,9 @@ class Supervisor:
 
     def _note_fenced(self) -> None:
         if not self.lease_is_trusted:
-            self._fenced |= {child for child, attempt in self._running().items() if attempt.exclusive}
+            self._fenced |= {
+                child for child, attempt in self._running().items() if attempt.exclusive or attempt.is_command_replica
+            }
 
 
 def _trees(children: Iterable[Child]) -> frozenset[tuple[int, str]]:

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from enum import Enum, auto
 from itertools import count
 from typing import Any, Literal
@@ -43,6 +43,25 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
+class ReplicaReport:
+    """`released` is the fence of a promotion that the replica is sure not to act on any more, or 0."""
+
+    service: str
+    healthy: bool
+    released: int
+    score: float
+
+
+@dataclass(frozen=True, slots=True)
+class ReplicaOrder:
+    """`fence` is that of the replica's promotion, or 0. With `demote`, it is to give that promotion up."""
+
+    fence: int = 0
+    demote: bool = False
+    managed: bool = True
+
+
+@dataclass(frozen=True, slots=True)
 class Report:
     """What a node holds: each booking, with its token once it is claimed."""
 
@@ -51,6 +70,7 @@ class Report:
     received: int = 0
     pressure: str = ""
     stopping: bool = False
+    replicas: Mapping[str, ReplicaReport] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +80,7 @@ class Orders:
     evict_in: float | None
     has_chores: bool
     stops: Mapping[str, str]
+    replicas: Mapping[str, ReplicaOrder]
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,8 +126,16 @@ class Membership:
         answer = self._run("heartbeat", **self._report_fields(report))
         if answer is None:
             return None
-        evict_in, has_chores, stops = answer
-        return Orders(None if evict_in is None else evict_in / 1000, bool(has_chores), fields_of(stops))
+        evict_in, has_chores, stops, replicas = answer
+        return Orders(
+            None if evict_in is None else evict_in / 1000,
+            bool(has_chores),
+            fields_of(stops),
+            {
+                held.decode(): ReplicaOrder(int(fence), bool(demote), bool(managed))
+                for held, fence, demote, managed in replicas
+            },
+        )
 
     def claim(self, booking: str, token: str) -> tuple[Claim, Blob] | Refused:
         answer = self._run("claim", booking=booking, token=token, sequence=next(self._sequence))
@@ -159,6 +188,11 @@ class Membership:
             "received": report.received,
             "pressure": report.pressure or None,
             "stopping": "1" if report.stopping else None,
+            # Fences and scores go as text, since Lua's JSON keeps only 14 digits.
+            "replicas": {
+                held: asdict(replica) | {"released": str(replica.released), "score": repr(replica.score)}
+                for held, replica in report.replicas.items()
+            },
         }
 
     def _run(self, script: str, **fields: Any) -> Any:

@@ -1,15 +1,16 @@
 -- Renews a node's lease, and compares what it holds with the ledger.
 -- Input: node, incarnation, sequence, free, held (booking id: {job, terms, token}), received (how many
--- messages it has consumed), pressure, stopping.
+-- messages it has consumed), pressure, stopping, replicas (booking id: see hear_replica).
 -- Result: nothing if the node must register again, else {ms until eviction or nothing, whether there are chores,
--- {booking id, 'stale' or the reason for stopping it, ...}}. Events: node, booked, released, waiting, ended.
--- @include nodes
+-- {booking id, 'stale' or the reason for stopping it, ...}, the orders for its replicas}.
+-- Events: node, booked, released, waiting, ended, notice.
+-- @include nodes replicas
 local node = live_node()
 if not node then return nil end
 redis.call('ZADD', key('leases'), now + node.lease, node.name)
 
-local stops = {}
-if accept_report(node) then
+local stops, is_latest = {}, accept_report(node)
+if is_latest then
   local invited = {}
   for id, held in pairs(input.held) do
     local job = held.token and read_job(held.job)
@@ -43,5 +44,8 @@ if accept_report(node) then
   end
 end
 
+local orders = {}
+for id, report in pairs(input.replicas or {}) do orders[#orders + 1] = hear_replica(id, input.held[id], report, is_latest) end
+
 local has_chores = #chore_tasks('settle', node.name) + #chore_tasks('resolve', node.name) > 0
-return {node.evict_at and node.evict_at - now or false, has_chores and 1 or 0, stops}
+return {node.evict_at and node.evict_at - now or false, has_chores and 1 or 0, stops, orders}

@@ -1,0 +1,59 @@
+"""The part of `allot apply` that stores a file's services and tickets."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from allotment.cli.flags import Given
+from allotment.cli.text import say, tell
+from allotment.client.services import new_services
+from allotment.model.files import JobFile
+from allotment.model.services.views import ServiceInfo, service_info
+from allotment.store import cluster, services
+
+POLL_PERIOD = 0.2
+_UNDER_WAY = ("starting", "updating")
+_WELL = ("running", "stopped", "unmanaged")
+
+
+def prepare_services(given: Given, file: JobFile) -> Callable[[], "AppliedServices"] | None:
+    definitions, places = file.section("services")
+    if not definitions and not file.tickets:
+        return None
+    return partial(AppliedServices, given, new_services(given.store, definitions, places), file.tickets)
+
+
+class AppliedServices:
+    def __init__(self, given: Given, checked: Sequence[services.NewService], tickets: Mapping[str, bool]) -> None:
+        self._store = given.store
+        self._tickets = tickets
+        verdicts = services.define(given.store, checked, tickets)
+        self._verdicts = {service.name: verdict for service, verdict in zip(checked, verdicts, strict=True)}
+
+    def announce(self, as_json: bool) -> None:
+        if not as_json:
+            for ticket, held in self._tickets.items():
+                say(f"ticket {ticket} is {'granted' if held else 'revoked'}")
+            for name, verdict in self._verdicts.items():
+                say(f"service {name} {verdict}")
+        if self._verdicts and not cluster.leader(self._store):
+            tell("warning: no dispatcher is running, so no replica will start; start one with `allot dispatcher`")
+
+    def wait(self, as_json: bool) -> bool:
+        """Return once each service has come to rest, or has met something that it cannot get past at once."""
+        while any(info.state in _UNDER_WAY for info in (infos := self._infos())):
+            time.sleep(POLL_PERIOD)
+        for info in infos:
+            if info.state not in _WELL:
+                tell(f"service {info.name} is {info.state}: {info.message}")
+            elif not as_json:
+                say(f"service {info.name} is {info.state}")
+        return all(info.state in _WELL for info in infos)
+
+    def report(self) -> dict[str, Any]:
+        listed = [info.model_dump() | {"applied": self._verdicts[info.name]} for info in self._infos()]
+        return {"services": listed, "tickets": self._tickets}
+
+    def _infos(self) -> list[ServiceInfo]:
+        return [service_info(state) for state in services.read(self._store, self._verdicts).values()]

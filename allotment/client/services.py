@@ -1,0 +1,201 @@
+"""A handle on one service, and the calls that a Client has for services and tickets."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic import RootModel
+
+from allotment.client.requests import new_job
+from allotment.model.errors import InvalidInput, UnknownService
+from allotment.model.files import pointing_at
+from allotment.model.payload import Blob
+from allotment.model.records import COMMAND
+from allotment.model.request import JobRequest
+from allotment.model.service_placing.checks import check_colocations
+from allotment.model.services.definition import ServiceDefinition, ServiceSettings
+from allotment.model.services.outlook import Conditions, look_ahead
+from allotment.model.services.states import Relocation, ServiceState
+from allotment.model.services.views import ServiceExplanation, ServiceInfo, service_info
+from allotment.model.spec import canonical
+from allotment.model.validation import Name, suggestion, validated
+from allotment.store import cluster, services, submission
+from allotment.store.connection import Store
+
+Changes = Mapping[str, str | bool]
+
+
+class Service:
+    """Every call asks Redis. A change is stored at once, and the dispatcher then brings it about."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self.name = name
+        self._store = store
+
+    def __repr__(self) -> str:
+        return f"<Service {self.name}>"
+
+    def info(self) -> ServiceInfo:
+        return service_info(self._state())
+
+    def why(self) -> ServiceExplanation:
+        """Plan every service as the dispatcher would now, and return this one's scores and moves."""
+        state, others, conditions = self._live()
+        info, plan = service_info(state), look_ahead([state, *others], conditions, [self.name]).plan
+        target = plan.targets[self.name]
+        absent = "" if cluster.leader(self._store) else "; no dispatcher is running"
+        return ServiceExplanation(
+            name=self.name,
+            state=info.state,
+            message=f"{info.state}: {info.message}{absent}",
+            nodes=list(target.nodes),
+            promoted=list(target.promoted),
+            refusals=tuple(
+                refusal for short in (target.unplaced, target.unpromoted) if short for refusal in short.refusals
+            ),
+            scores=plan.scores.get(self.name, ()),
+            moves=tuple(move for move in plan.moves if move.service == self.name),
+        )
+
+    def scale(self, replicas: int | str) -> None:
+        """Set the number of replicas, or "all" for one on every node that the rules allow."""
+
+        def scaled(state: ServiceState) -> Changes:
+            count = validated(ServiceSettings, {**state.fields, "replicas": str(replicas)}).replicas
+            return {"settings": canonical({**state.fields, "replicas": count}), "move": False}
+
+        self._change(scaled)
+
+    def move(self, source: str, to: str | None = None) -> str:
+        """Move its replicas off a node, to `to` or the best other, and return where. No rule is left behind."""
+        while True:
+            state, others, conditions = self._live()
+            move = _relocation(state, others, conditions, source, to)
+            if services.change(self._store, state, {"move": canonical(move)}):
+                return move.pins[0]
+
+    def unmanage(self) -> None:
+        """Leave its replicas as they are: none is started, stopped, restarted for its health, promoted or demoted."""
+        self._change(lambda state: {"unmanaged": "1"})
+
+    def manage(self) -> None:
+        self._change(lambda state: {"unmanaged": False})
+
+    def resume(self) -> None:
+        """Forget its failures, so that a halted update goes on and no node is avoided."""
+        self._change(lambda state: {"resumes": str(state.resumes + 1)})
+
+    def delete(self) -> None:
+        """Demote and stop its replicas, then remove it."""
+        self._change(lambda state: {"deleting": "1"})
+
+    def _change(self, changes_for: Callable[[ServiceState], Changes]) -> None:
+        while not services.change(self._store, state := self._state(), changes_for(state)):
+            continue
+
+    def _state(self) -> ServiceState:
+        if state := services.read(self._store, [self.name]).get(self.name):
+            return state
+        raise self._unknown()
+
+    def _live(self) -> tuple[ServiceState, list[ServiceState], Conditions]:
+        states, conditions = services.read_live(self._store)
+        for state in states:
+            if state.name == self.name:
+                return state, [other for other in states if other is not state], conditions
+        raise self._unknown()
+
+    def _unknown(self) -> UnknownService:
+        return UnknownService(f"unknown service {self.name!r:.140}{suggestion(self.name, services.read(self._store))}")
+
+
+def _relocation(
+    state: ServiceState, others: Sequence[ServiceState], conditions: Conditions, source: str, to: str | None
+) -> Relocation:
+    """Try the move in a plan first, so that one that cannot be made is refused with its reason."""
+    name, now_on = state.name, Counter(replica.node for replica in state.present if replica.staying)
+    if not state.managed or state.deleting:
+        raise InvalidInput(f"service {name} is {'being deleted' if state.deleting else 'unmanaged'}")
+    if source not in now_on:
+        where = f"it runs on {', '.join(sorted(now_on))}" if now_on else "it has none"
+        raise InvalidInput(f"service {name} has no replica on {source!r:.140}; {where}")
+    if to == source:
+        raise InvalidInput(f"the replica is on {source} already")
+    if to is not None and to not in conditions.cluster.nodes:
+        raise InvalidInput(f"unknown node {to!r:.140}{suggestion(to, conditions.cluster.nodes)}")
+    pins = [to] * (now_on[to] + 1) if to else []
+    moving = replace(state, move=Relocation(source, pins))
+    plan = look_ahead([moving, *others], conditions, [name]).plan
+    then_on = Counter(plan.targets[name].nodes)
+    gained = [node for node in then_on - now_on if to in (None, node)]
+    if source in then_on or not gained:
+        refusal = next((row.refusal for row in plan.scores.get(name, ()) if row.node == to), None)
+        why = f"{to} cannot take it{f': {refusal}' if refusal else ''}" if to else "no other node can take it"
+        raise InvalidInput(f"service {name} cannot move off {source}, as {why}")
+    return Relocation(source, [node for node in gained for _ in range(then_on[node])], conditions.now)
+
+
+def new_services(
+    store: Store, definitions: Sequence[ServiceDefinition], places: Sequence[str]
+) -> list[services.NewService]:
+    """Check the definitions, also against the services that exist, and store nothing."""
+    checked = []
+    for definition, place in zip(definitions, places, strict=True):
+        with pointing_at(place):
+            checked.append(_new_service(store, definition))
+    if any(definition.colocate for definition in definitions):
+        check_colocations(
+            definitions, [state.settings for state in services.read(store).values() if not state.deleting]
+        )
+    return checked
+
+
+def _new_service(store: Store, definition: ServiceDefinition) -> services.NewService:
+    request = JobRequest(**{name: getattr(definition, name) for name in ("task", "args", "kwargs", "command")})
+    template = new_job(services.REPLICA_ID, request, None)
+    submission.check_payload(store, template)
+    arguments = canonical(json.loads(Blob.from_bytes(template.payload).body or "null"))
+    return services.NewService(
+        name=definition.name,
+        settings=canonical(definition.settings()),
+        revision=definition.revision(arguments),
+        about=canonical([definition.task or COMMAND, definition.booked()]),
+        context=definition.duties(),
+        managed=definition.managed,
+        payload=template.payload,
+    )
+
+
+class ServiceCalls:
+    _store: Store
+
+    def apply_service(self, name: str, **fields: Any) -> Service:
+        """Create a service, or make it match. `fields` are those of a file's `services:` entry."""
+        definition = validated(ServiceDefinition, {"name": name, **fields})
+        services.define(self._store, new_services(self._store, [definition], [f"service {definition.name}"]), {})
+        return Service(self._store, definition.name)
+
+    def service(self, name: str) -> Service:
+        """Return the service of this name. Raises UnknownService."""
+        found = Service(self._store, name)
+        found._state()
+        return found
+
+    def services(self) -> list[ServiceInfo]:
+        return [service_info(state) for state in services.read(self._store).values()]
+
+    def tickets(self) -> list[str]:
+        """List the tickets that are held."""
+        return sorted(services.held_tickets(self._store))
+
+    def grant(self, ticket: str) -> None:
+        self._set_ticket(ticket, True)
+
+    def revoke(self, ticket: str) -> None:
+        """The services that need it stop, and those that need it for promotion are demoted."""
+        self._set_ticket(ticket, False)
+
+    def _set_ticket(self, ticket: str, held: bool) -> None:
+        services.define(self._store, [], {validated(RootModel[Name], ticket, "ticket").root: held})

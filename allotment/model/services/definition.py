@@ -1,0 +1,101 @@
+"""A service as a file or a Client gives it."""
+
+import hashlib
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from allotment.model.request import Command
+from allotment.model.service_placing.fields import MAX_REPLICAS, ServicePlacement
+from allotment.model.services.duties import Duties, Health, Hooks, Period
+from allotment.model.validation import Duration, Integer, Strict, Text
+
+# What a replica's booking holds, so that a change to one of them needs new replicas.
+BOOKED_FIELDS = frozenset({"needs", "together", "apart", "exclusive", "oversize"})
+
+
+class Restart(Strict):
+    """What follows when a replica ends by itself."""
+
+    backoff: Period = Field(1.0, description="The first delay. It doubles with each failure on the same node.")
+    max_backoff: Period = Field(300.0, description="The longest delay.")
+    move_after: Annotated[Integer, Field(ge=1, le=10**6)] = Field(
+        3, description="After this many failures on a node, it moves if it can."
+    )
+    avoid_for: Period = Field(600.0, description="How long after the last of them a node's failures count.")
+
+
+class Update(Strict):
+    """How fast replicas are replaced or moved."""
+
+    batch: Annotated[Integer, Field(ge=1, le=MAX_REPLICAS)] = Field(1, description="How many at a time.")
+    settle: Duration = Field(5.0, description="How long a new replica must stay healthy before the next is replaced.")
+
+
+class ServiceSettings(ServicePlacement):
+    """All that the dispatcher knows of a service."""
+
+    restart: Restart = Restart()
+    update: Update = Update()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_sections_mean_default(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        defaulted = ("restart", "update", "args", "kwargs")
+        return {name: value for name, value in data.items() if value is not None or name not in defaulted}
+
+
+class ServiceDefinition(ServiceSettings):
+    """A task with its arguments, or a command, to keep running."""
+
+    task: Text | None = None
+    args: list[Any] = Field(default_factory=list)
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    command: Command | None = None
+    health: Health | None = None
+    hooks: Hooks | None = None
+    managed: bool | None = Field(None, description="False leaves its replicas alone. If left out, it stays as it is.")
+
+    @model_validator(mode="after")
+    def _runs_one_thing(self) -> Self:
+        if (self.task is None) == (self.command is None):
+            raise ValueError("give either task or command")
+        return self
+
+    @model_validator(mode="after")
+    def _has_what_suits_it(self) -> Self:
+        if self.command and (self.args or self.kwargs):
+            raise ValueError("args and kwargs are for a task; put a command's arguments in its list")
+        if self.health and self.task and self.health.command:
+            raise ValueError("health: a task is checked by a task, as its nodes may not allow commands")
+        if self.health and self.command and self.health.task:
+            raise ValueError("health: a command is checked by a command")
+        if self.hooks and self.task:
+            raise ValueError("hooks: are for a command; a task reads allotment.current().promoted")
+        if self.hooks and not self.promotion:
+            raise ValueError("hooks: need promotion, such as promotion: {count: 1}")
+        return self
+
+    def settings(self) -> dict[str, Any]:
+        """The fields that can change under running replicas."""
+        return self._given(set(ServiceSettings.model_fields) - BOOKED_FIELDS)
+
+    def booked(self) -> dict[str, Any]:
+        return self._given(set(BOOKED_FIELDS))
+
+    def duties(self) -> str:
+        duties = Duties(service=self.name, health=self.health, **dict(self.hooks or ()))
+        return duties.model_dump_json(exclude_defaults=True)
+
+    def revision(self, arguments: str) -> str:
+        """Name what a replica runs. Two spellings of one amount give one name."""
+        layer = self.layer()
+        rules = {name: value for name, value in layer.get("scheduling", {}).items() if name in BOOKED_FIELDS}
+        booked = sorted(layer.get("needs", {}).items()), sorted(rules.items())
+        text = ascii((self.task, self.command, arguments, self.duties(), booked))
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+    def _given(self, names: set[str]) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True, exclude_unset=True, include=names)

@@ -1,0 +1,1 @@
+"""What a node does for a service's replica, beyond running it as a job."""
