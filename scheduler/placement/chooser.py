@@ -4,31 +4,22 @@ The columns narrow and rank the nodes. The rules then have the last word on each
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain, count, pairwise
 
 import numpy as np
 
 from allotment.model.config import Policy
-from allotment.model.labels import unmet_requirement
 from allotment.model.placing.offers import Offer
 from allotment.model.placing.room import Room
-from allotment.model.placing.rules import FITTING, OVERSIZE, first_miss, fixed_miss
+from allotment.model.placing.rules import FITTING, OVERSIZE, first_miss
 from allotment.model.placing.topology import domain_of
+from allotment.model.quantities import Amounts
 from allotment.model.records import Choice, WaitingJob
-from allotment.model.spec import Rules
-from allotment.scheduler.placement.ledger import Column, Ledger, Mask
-from allotment.scheduler.placement.policies import SCORES, Rows
-
-MAX_CACHED_RULES = 4096
-
-
-@dataclass(frozen=True, slots=True)
-class _Candidates:
-    """What a job's rules make of each node, whatever its load: a mask for each group in turn, and a preference."""
-
-    tiers: list[tuple[str | None, Mask]]
-    preference: Column
+from allotment.scheduler.placement.candidates import CandidateCache
+from allotment.scheduler.placement.ledger import Column, Ledger, Mask, Rows, Scores
+from allotment.scheduler.placement.policies import SCORES, fullness, size
+from allotment.scheduler.placement.ranking import Criterion, ranked
+from allotment.scheduler.placement.stranding import Stranding
 
 
 class Chooser:
@@ -36,30 +27,32 @@ class Chooser:
         self._ledger = ledger
         self._default_policy = default_policy
         self._turn = count(1)
-        self._candidates: dict[tuple[str, Rules], _Candidates] = {}
+        self._candidates = CandidateCache(ledger)
+        self._stranding = Stranding(ledger, self._candidates)
 
     def forget_nodes(self) -> None:
         self._candidates.clear()
+        self._stranding.forget_nodes()
 
     def note_placement(self, room: Room) -> None:
         self._ledger.last_placed[self._ledger.rows[room.name]] = next(self._turn)
+        self._stranding.note_placement()
 
     def note_arrival(self, job: WaitingJob) -> None:
         """The engine has seen this job for the first time."""
+        self._stranding.note_arrival(job)
 
     def allowed(self, job: WaitingJob) -> Mask:
         """The nodes that a job's rules allow, whatever their size, state and load."""
-        allowed: Mask = np.logical_or.reduce([allowed for _, allowed in self._candidates_for(job).tiers])
-        return allowed
+        return self._candidates.get(job.task, job.spec.rules).allowed.copy()
 
     def lacks_only_room(self, job: WaitingJob) -> bool:
         """Say whether nothing but more room on one node could help a job that got no offer."""
-        has_room, tiers = self._has_room(job), self._candidates_for(job).tiers
-        return not job.spec.rules.oversize and not any((has_room & allowed).any() for _, allowed in tiers)
+        return not job.spec.rules.oversize and not (self._ledger.has_room(job.spec.needs) & self.allowed(job)).any()
 
     def offers(self, job: WaitingJob, among: Sequence[Room] | None = None) -> Iterator[Offer]:
-        ledger, has_room, candidates = self._ledger, self._has_room(job), self._candidates_for(job)
-        tiers = candidates.tiers
+        ledger, candidates = self._ledger, self._candidates.get(job.task, job.spec.rules)
+        has_room, tiers = ledger.has_room(job.spec.needs), candidates.tiers
         if among is not None:
             chosen = np.zeros_like(has_room)
             chosen[[ledger.rows[room.name] for room in among]] = True
@@ -70,33 +63,35 @@ class Chooser:
             if job.spec.rules.oversize:
                 yield from self._largest_idle(job, np.flatnonzero(allowed & ledger.open & (ledger.jobs == 0)), group)
 
-    def _has_room(self, job: WaitingJob) -> Mask:
-        has_room = self._ledger.open.copy()
-        for resource, amount in job.spec.needs.items():
-            has_room &= self._ledger.free.get(resource, 0) >= amount
-        return has_room
-
     def _fitting(self, job: WaitingJob, rows: Rows, group: str | None, preference: Column) -> Iterator[Offer]:
-        ledger = self._ledger
+        ledger, rules = self._ledger, job.spec.rules
         settings = (ledger.config.groups or {}).get(group or "")
         policy = (settings and settings.policy) or ledger.config.policy or self._default_policy
-        # In each, lower is better, and the first that differs decides.
-        criteria = {
-            "exclusive": self._unclaimed_domains(job, rows),
-            "preference": -preference[rows],
-            "policy": SCORES[policy](ledger, rows, job.spec.needs),
-            "turn": ledger.last_placed[rows],
-            "name": rows,
-        }
-        ranked = np.lexsort(list(criteria.values())[::-1])
-        passing = (place for place in ranked if not first_miss(FITTING, ledger, job, ledger.by_row[rows[place]]))
+        scores, gaps = self._scores(policy, job.spec.needs, rows)
+        criteria: list[tuple[str, Criterion]] = []
+        if rules.topology:
+            criteria.append(("exclusive", self._unclaimed_domains(job, rows)))
+        if rules.prefer:
+            criteria.append(("preference", -preference[rows]))
+        criteria += [*(("policy", score) for score in scores), ("turn", ledger.last_placed[rows])]
+        places = ranked([values for _, values in criteria])
+        passing = (place for place in places if not first_miss(FITTING, ledger, job, ledger.by_row[rows[place]]))
         for place, rival in pairwise(chain(passing, [None])):
             assert place is not None
             choice = Choice(group=group)
             if rival is not None:
-                decided_by = next(name for name, values in criteria.items() if values[place] != values[rival])
+                decided_by = next((name for name, values in criteria if values[place] != values[rival]), "name")
                 choice = Choice(decided_by, ledger.by_row[rows[rival]].name, policy.value, group)
-            yield Offer(ledger.by_row[rows[place]], choice=choice)
+            yield Offer(ledger.by_row[rows[place]], choice=choice, gap=None if gaps is None else int(gaps[place]))
+
+    def _scores(self, policy: Policy, needs: Amounts, rows: Rows) -> tuple[list[Scores], Column | None]:
+        """Return the policy's criteria, and its choice of GPU device on each node if it has one."""
+        ledger = self._ledger
+        if policy is not Policy.FIT:
+            return [SCORES[policy](ledger, rows, needs)], None
+        losses, gaps = self._stranding.losses(needs, rows)
+        caution = [size(ledger, rows, needs)] if self._stranding.has_seen_little else []
+        return [losses, *caution, fullness(ledger, rows, needs)], gaps
 
     def _unclaimed_domains(self, job: WaitingJob, rows: Rows) -> Column:
         """An exclusive job fills the domains that its key has before it claims another."""
@@ -117,25 +112,3 @@ class Chooser:
         for room in (ledger.by_row[row] for row in sorted(rows.tolist(), key=rank)):
             if first_miss(FITTING, ledger, job, room) and not first_miss(OVERSIZE, ledger, job, room):
                 yield Offer(room, oversize=True, choice=Choice("oversize", group=group))
-
-    def _candidates_for(self, job: WaitingJob) -> _Candidates:
-        task, rules, rooms = job.task, job.spec.rules, self._ledger.by_row
-        if (task, rules) not in self._candidates:
-            if len(self._candidates) >= MAX_CACHED_RULES:
-                self._candidates.clear()
-            allowed = np.array([not fixed_miss(task, rules, room) for room in rooms], dtype=np.bool_)
-            tiers: list[tuple[str | None, Mask]] = [
-                (group, allowed & np.array([group in room.groups for room in rooms], dtype=np.bool_))
-                for group in rules.groups
-            ]
-            preference = np.array([_preference(rules, room) for room in rooms], dtype=np.int64)
-            self._candidates[task, rules] = _Candidates(tiers or [(None, allowed)], preference)
-        return self._candidates[task, rules]
-
-
-def _preference(rules: Rules, room: Room) -> int:
-    return sum(
-        wish.score
-        for wish in rules.prefer
-        if (not unmet_requirement(wish.labels, room.node.spec.labels) if wish.labels else wish.node == room.name)
-    )

@@ -3,14 +3,10 @@
 from collections.abc import Callable, Iterable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from allotment.model.config import Policy
 from allotment.model.quantities import Amounts
-from allotment.scheduler.placement.ledger import Ledger
-
-Rows = NDArray[np.intp]
-Scores = NDArray[np.float64]
+from allotment.scheduler.placement.ledger import Ledger, Rows, Scores
 
 
 def _room(ledger: Ledger, rows: Rows, resources: Iterable[str]) -> Scores:
@@ -33,14 +29,28 @@ def _pack(ledger: Ledger, rows: Rows, needs: Amounts) -> Scores:
     return _room(ledger, rows, needs) if needs else -_fewest(ledger, rows, needs)
 
 
-def _fit(ledger: Ledger, rows: Rows, needs: Amounts) -> Scores:
-    """Best fit over all that a node has, which spares large nodes and rare resources for the jobs that need them."""
-    # Every node detects some amount of disk, and that says nothing about what the node is for.
-    return _room(ledger, rows, (resource for resource in ledger.free if resource != "disk" or resource in needs))
+def fullness(ledger: Ledger, rows: Rows, needs: Amounts) -> Scores:
+    """The share that is booked of the resources that the job needs."""
+    if not needs:
+        return _fewest(ledger, rows, needs)
+    full = np.zeros(len(rows))
+    for resource in needs:
+        full += 1 - ledger.free[resource][rows] / ledger.usable[resource][rows]
+    return full
 
 
+def size(ledger: Ledger, rows: Rows, needs: Amounts) -> Scores:
+    """All that a node has, so the lowest spares large nodes and rare resources."""
+    total = np.zeros(len(rows))
+    for resource, usable in ledger.usable.items():
+        # Every node detects some amount of disk, and that says nothing about what the node is for.
+        if resource != "disk" or resource in needs:
+            total += usable[rows] / ledger.largest[resource]
+    return total
+
+
+# `fit` is not here, because it also depends on the jobs that have been seen.
 SCORES: dict[Policy, Callable[[Ledger, Rows, Amounts], Scores]] = {
-    Policy.FIT: _fit,
     Policy.SPREAD: _spread,
     Policy.PACK: _pack,
     Policy.FEWEST: _fewest,

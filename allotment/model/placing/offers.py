@@ -16,9 +16,12 @@ CONTROLLERS_TRIED = 3
 
 @dataclass(frozen=True, slots=True)
 class Offer:
+    """`gap` is the room on the GPU device that the policy would give a fraction."""
+
     room: Room
     oversize: bool = False
     choice: Choice = field(default_factory=Choice)
+    gap: int | None = None
 
 
 def any_offers(cluster: Occupancy, job: WaitingJob, among: Sequence[Room] | None = None) -> Iterator[Offer]:
@@ -42,6 +45,9 @@ def bookings_for(cluster: Occupancy, job: WaitingJob, offer: Offer, booking_id: 
             key=lambda other: min(other.free[resource] / amount for resource, amount in cost.items()),
         )
         controllers = [other.name for other in roomiest]
+    devices = list(room.device_choices(need))
+    if offer.gap is not None:
+        devices.sort(key=lambda gpus: room.device_size - room.devices[gpus[0]] != offer.gap)
     return [
         Booking.of(
             job,
@@ -53,6 +59,6 @@ def bookings_for(cluster: Occupancy, job: WaitingJob, offer: Offer, booking_id: 
             oversize=offer.oversize,
             gang=job.gang.id if job.gang else None,
         )
-        for gpus in room.device_choices(need)
+        for gpus in devices
         for controller in controllers
     ]

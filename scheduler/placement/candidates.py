@@ -1,0 +1,54 @@
+"""What a job's task and rules make of each node, whatever its load."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from allotment.model.labels import unmet_requirement
+from allotment.model.placing.room import Room
+from allotment.model.placing.rules import fixed_miss
+from allotment.model.spec import Rules
+from allotment.scheduler.placement.ledger import Column, Ledger, Mask
+
+MAX_CACHED_RULES = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Candidates:
+    """`tiers` splits the allowed nodes by the job's groups, in their order."""
+
+    allowed: Mask
+    tiers: list[tuple[str | None, Mask]]
+    preference: Column
+
+
+class CandidateCache:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._known: dict[tuple[str, Rules], Candidates] = {}
+
+    def clear(self) -> None:
+        self._known.clear()
+
+    def get(self, task: str, rules: Rules) -> Candidates:
+        if found := self._known.get((task, rules)):
+            return found
+        if len(self._known) >= MAX_CACHED_RULES:
+            self.clear()
+        rooms = self._ledger.by_row
+        allowed = np.array([not fixed_miss(task, rules, room) for room in rooms], dtype=np.bool_)
+        tiers: list[tuple[str | None, Mask]] = [
+            (group, allowed & np.array([group in room.groups for room in rooms], dtype=np.bool_))
+            for group in rules.groups
+        ]
+        preference = np.array([_preference(rules, room) for room in rooms], dtype=np.int64)
+        found = self._known[task, rules] = Candidates(allowed, tiers or [(None, allowed)], preference)
+        return found
+
+
+def _preference(rules: Rules, room: Room) -> int:
+    return sum(
+        wish.score
+        for wish in rules.prefer
+        if (not unmet_requirement(wish.labels, room.node.spec.labels) if wish.labels else wish.node == room.name)
+    )

@@ -1,0 +1,100 @@
+"""The recent job mix, and a few kinds of job that stand for it."""
+
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from allotment.model.quantities import Amounts
+from allotment.model.records import Shape
+from allotment.model.spec import Rules
+
+REMEMBERED_JOBS = 4096
+MAX_SHAPES = 48
+MAX_AVERAGES = 24
+
+
+class Kind(NamedTuple):
+    task: str
+    rules: Rules
+    needs: Mapping[str, float]
+    share: float
+
+
+def size_of(needs: Mapping[str, float], largest: Amounts) -> float:
+    """The greatest part that these needs take of the most that any node has of a resource."""
+    return max((amount / largest.get(name, 1) for name, amount in needs.items()), default=0.0)
+
+
+class Mix:
+    def __init__(self) -> None:
+        self._recent: deque[Shape] = deque()
+        self._counts: Counter[Shape] = Counter()
+
+    @property
+    def jobs(self) -> int:
+        return len(self._recent)
+
+    @property
+    def shapes(self) -> int:
+        return len(self._counts)
+
+    def note(self, shape: Shape) -> None:
+        self._recent.append(shape)
+        self._counts[shape] += 1
+        if len(self._recent) > REMEMBERED_JOBS:
+            oldest = self._recent.popleft()
+            self._counts[oldest] -= 1
+            if not self._counts[oldest]:
+                del self._counts[oldest]
+
+    def summary(self, largest: Amounts) -> tuple[list[Kind], list[Kind]]:
+        """Return a sample of the shapes, and of the average jobs of each task, rules and set of resources.
+
+        The shares in each list add up to 1. Jobs that need nothing, or more than any node has, are left out.
+        """
+        shapes: list[Kind] = []
+        families: defaultdict[tuple[str, Rules, tuple[str, ...]], list[Kind]] = defaultdict(list)
+        # In this order neighbours are alike, so one can stand for those around it.
+        for (task, items, rules), count in sorted(self._counts.items(), key=lambda each: _likeness(each[0])):
+            needs = dict(items)
+            if needs and all(amount <= largest.get(name, 0) for name, amount in items):
+                # By count alone a rare large job would not matter, and by size alone little else would.
+                shapes.append(Kind(task, rules, needs, count * math.sqrt(size_of(needs, largest))))
+                families[task, rules, tuple(needs)].append(shapes[-1]._replace(share=count))
+        averages = []
+        for family in families.values():
+            share = sum(kind.share * math.sqrt(size_of(kind.needs, largest)) for kind in family)
+            averages.append(average(family)._replace(share=share))
+        return list(_sample(shapes, MAX_SHAPES)), list(_sample(averages, MAX_AVERAGES))
+
+
+def average(kinds: Sequence[Kind]) -> Kind:
+    """Merge kinds that need the same resources."""
+    total = sum(kind.share for kind in kinds)
+    needs = {name: sum(kind.needs[name] * kind.share for kind in kinds) / total for name in kinds[0].needs}
+    return kinds[0]._replace(needs=needs, share=total)
+
+
+def _likeness(shape: Shape) -> tuple[object, ...]:
+    task, needs, rules = shape
+    return rules.text, dict(needs).get("gpu", 0), needs, task
+
+
+def _sample(kinds: Sequence[Kind], limit: int) -> Iterator[Kind]:
+    """Keep the commonest kinds as they are, and take the rest at even steps of their running share."""
+    shares = sorted((kind.share for kind in kinds), reverse=True)
+    total = rest = sum(shares)
+    step = 0.0
+    if len(shares) > limit:
+        for kept, share in enumerate(shares[:limit]):
+            if share < (step := rest / (limit - kept)):
+                break
+            rest -= share
+    passed = step / 2
+    for kind in kinds:
+        if kind.share >= step:
+            yield kind._replace(share=kind.share / total)
+        elif (passed := passed + kind.share) >= step:
+            passed -= step
+            yield kind._replace(share=step / total)

@@ -1,0 +1,81 @@
+"""The first criterion of the policy `fit`: how much of what the recent job mix could use a placement would cost.
+
+The mix is summed up only now and then. In between, a node's loss for given needs is kept until that node changes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from allotment.model.quantities import MILLI, Amounts
+from allotment.model.records import WaitingJob
+from allotment.scheduler.placement.candidates import CandidateCache
+from allotment.scheduler.placement.ledger import Column, Ledger, Rows, Scores
+from allotment.scheduler.placement.mix import Mix
+from allotment.scheduler.placement.worth import Worth
+
+# Fewer jobs than this say little about those to come.
+ENOUGH_JOBS = 8
+MIN_SUMMARY_LIFE = 32
+MAX_KEPT_LOSSES = 1_000_000
+MAX_KEPT_NEEDS = 1024
+
+
+class _Kept(NamedTuple):
+    fingerprint: Column
+    loss: Scores
+    gap: Column
+
+
+class Stranding:
+    def __init__(self, ledger: Ledger, candidates: CandidateCache) -> None:
+        self._ledger = ledger
+        self._candidates = candidates
+        self._mix = Mix()
+        self._worth: Worth | None = None
+        self._events_left = 0
+        self._kept: dict[tuple[tuple[str, int], ...], _Kept] = {}
+
+    @property
+    def has_seen_little(self) -> bool:
+        return self._mix.jobs < ENOUGH_JOBS
+
+    def note_arrival(self, job: WaitingJob) -> None:
+        self._mix.note(job.shape)
+        self._events_left -= 1
+
+    def note_placement(self) -> None:
+        self._events_left -= 1
+
+    def forget_nodes(self) -> None:
+        self._worth = None
+
+    def losses(self, needs: Amounts, rows: Rows) -> tuple[Scores, Column | None]:
+        """Return each node's loss and, for a fraction of a GPU, the room on the device that it should take."""
+        if self._mix.shapes < 2:
+            # Wherever one of a uniform mix goes, there is room for exactly one fewer.
+            return np.zeros(len(rows)), None
+        worth, kept, now = self._current_worth(), self._kept_for(needs), self._ledger.fingerprint
+        if len(stale := rows[kept.fingerprint[rows] != now[rows]]):
+            kept.loss[stale], kept.gap[stale] = worth.losses(needs, stale)
+            kept.fingerprint[stale] = now[stale]
+        return kept.loss[rows], kept.gap[rows] if 0 < needs.get("gpu", 0) < MILLI else None
+
+    def _current_worth(self) -> Worth:
+        if self._worth is None or self._events_left <= 0:
+            self._worth = Worth(self._ledger, self._mix, self._candidates)
+            self._kept.clear()
+            # A summary costs time for each node and shape, so it lasts as many arrivals and placements. A young mix
+            # changes faster than that.
+            life = max(MIN_SUMMARY_LIFE, len(self._ledger.by_row), self._mix.shapes)
+            self._events_left = 1 if self.has_seen_little else min(life, self._mix.jobs)
+        return self._worth
+
+    def _kept_for(self, needs: Amounts) -> _Kept:
+        key, nodes = tuple(needs.items()), len(self._ledger.by_row)
+        if key not in self._kept:
+            if len(self._kept) >= min(MAX_KEPT_NEEDS, MAX_KEPT_LOSSES / nodes):
+                del self._kept[next(iter(self._kept))]
+            # No hash is -1.
+            self._kept[key] = _Kept(np.full(nodes, -1, np.int64), np.zeros(nodes), np.zeros(nodes, np.int64))
+        return self._kept[key]
