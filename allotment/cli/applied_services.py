@@ -42,8 +42,10 @@ class AppliedServices:
 
     def wait(self, as_json: bool) -> bool:
         """Return once each service has come to rest, or has met something that it cannot get past at once."""
-        while any(info.state in _UNDER_WAY for info in (infos := self._infos())):
+        infos = self._infos()
+        while any(info.state in _UNDER_WAY for info in infos):
             time.sleep(POLL_PERIOD)
+            infos = self._infos()
         for info in infos:
             if info.state not in _WELL:
                 tell(f"service {info.name} is {info.state}: {info.message}")

@@ -1,4 +1,4 @@
-"""Turn live services into the planner's facts, and find where each should be. The controller, `why` and `plan` agree."""
+"""Turn live services into the planner's facts, and find where each should be, for the controller, `why` and `plan`."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping

@@ -96,7 +96,7 @@ class _Stepper:
         return steps
 
     def _match(self) -> tuple[list[Replica], list[Replica]]:
-        """Split the replicas into those that the target has a place for, and the rest. Each has the least worth first."""
+        """Split the replicas into those that the target has a place for, and the rest. Lesser ones come first."""
         places = Counter(self._target.nodes)
         kept: list[Replica] = []
         surplus: list[Replica] = []
@@ -160,7 +160,7 @@ class _Stepper:
             self._steps.start.append(Start(f"{state.name}-{state.lineage}-{number}", node, not_before))
 
     def _elect(self, kept: list[Replica]) -> None:
-        """An incumbent that has been beaten stays until its challenger is up. A seat is free once it has stepped down."""
+        """A beaten incumbent stays until its challenger is up. A seat is free once it has stepped down."""
         steps, target, promotion = self._steps, self._target, self._settings.promotion
         seats = promotion.count if promotion else 0
         holders = [replica for replica in self._present if replica.fence is not None]
