@@ -1,0 +1,1 @@
+"""How many nodes each group needs. Nothing here does I/O."""

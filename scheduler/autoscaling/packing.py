@@ -1,0 +1,136 @@
+"""Pack jobs onto the nodes that there are, then onto new ones, by the same rules as placement.
+
+One room stands for any number of new nodes that hold the same, so a million like jobs cost no more than a hundred.
+"""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+from allotment.model.placing.occupancy import Occupancy
+from allotment.model.placing.offers import Offer, any_offers, bookings_for
+from allotment.model.placing.room import Room
+from allotment.model.placing.rules import own_load
+from allotment.model.records import Booking, Role, WaitingJob
+from allotment.model.spec import HOST
+from allotment.scheduler.autoscaling.templates import Template, in_order_for, is_staying
+
+UNLIMITED = 2**62
+
+
+@dataclass(slots=True, eq=False)
+class Batch:
+    """Nodes that are alike and hold the same. `added` counts the waiting jobs that were packed onto each."""
+
+    room: Room
+    nodes: int
+    busy: bool = False
+    added: int = 0
+    ruled: list[Booking] = field(default_factory=list)
+
+    @property
+    def used(self) -> bool:
+        return self.busy or self.added > 0
+
+
+class Packing:
+    """It books on `cluster`, which must be a copy."""
+
+    def __init__(self, cluster: Occupancy, templates: Sequence[Template]) -> None:
+        busy = {name for booking in cluster.bookings.values() for name in (booking.node, booking.controller)}
+        self.present = [Batch(room, 1, room.name in busy) for room in cluster.rooms.values() if is_staying(room)]
+        self.new: list[Batch] = []
+        self._cluster = cluster
+        self._templates = templates
+        self._numbers = count()
+        self._uncharged_control = 0
+
+    def has_place(self, job: WaitingJob) -> bool:
+        rooms = (holder.room for holders in (self._templates, self.present) for holder in holders)
+        return any(self._offer(job, room) for room in rooms)
+
+    def add(self, job: WaitingJob, wanted: int, grow: bool = True, only_empty: bool = False) -> int:
+        """Pack up to `wanted` jobs like this one, and return how many found a place."""
+        used = [] if only_empty else [batch for batch in (*self.present, *self.new) if batch.used]
+        left = wanted
+        for batch in (*used, *(batch for batch in self.present if not batch.used)):
+            left -= self._fill(batch, job, left)
+            if not left:
+                return wanted
+        for template in in_order_for(job, self._templates) if grow else ():
+            left -= self._fill(Batch(template.room, UNLIMITED), job, left)
+        return wanted - left
+
+    def _fill(self, batch: Batch, job: WaitingJob, wanted: int) -> int:
+        packed = 0
+        while self._offer(job, batch.room) and (most := min(wanted - packed, self._controllable(batch.room))) > 0:
+            filled = batch if batch.nodes == 1 else self._split_one(batch)
+            each = self._fill_one(filled, job, most)
+            if filled is batch:
+                return packed + each
+            more = min(batch.nodes, most // each - 1, self._repeats(job, filled.room, each))
+            self._repeat(job, filled, each, more)
+            batch.nodes -= more
+            packed += each * filled.nodes
+            if not batch.nodes:
+                self.new.remove(batch)
+                break
+        return packed
+
+    def _offer(self, job: WaitingJob, room: Room) -> Offer | None:
+        if not job.spec.rules.oversize:
+            for resource, amount in job.spec.needs.items():
+                if room.free.get(resource, 0) < amount:
+                    return None
+        return next(any_offers(self._cluster, job, [room]), None)
+
+    def _fill_one(self, batch: Batch, job: WaitingJob, most: int) -> int:
+        for packed in range(most):
+            if not (offer := self._offer(job, batch.room)):
+                return packed
+            booking = bookings_for(self._cluster, job, offer, f"\0{next(self._numbers)}")[0]
+            self._cluster.book(booking)
+            batch.added += 1
+            if booking.topology or not packed:
+                batch.ruled.append(booking)
+        return most
+
+    def _split_one(self, batch: Batch) -> Batch:
+        room = copy.copy(batch.room)
+        room.name, room.free, room.devices = f"\0{next(self._numbers)}", dict(room.free), list(room.devices)
+        self._cluster.rooms[room.name] = room
+        for booking in batch.ruled:
+            self._cluster.topology.count(room, booking, 1)
+        batch.nodes -= 1
+        self.new.append(replace(batch, room=room, nodes=1, ruled=list(batch.ruled)))
+        return self.new[-1]
+
+    def _repeats(self, job: WaitingJob, room: Room, each: int) -> int:
+        """How many more nodes may take `each` of these jobs, by the rules that look beyond one node."""
+        for rule in job.spec.rules.topology:
+            if (rule.kind == "together" and rule.level == HOST) or (rule.kind == "apart" and rule.level != HOST):
+                return 0
+        load, jobs = own_load(self._cluster, job, room), [UNLIMITED]
+        for use in room.limits:
+            jobs += [(limit - use.used[name]) // load[name] for name, limit in use.limit.items() if name in load]
+            jobs += [] if use.max_jobs is None else [use.max_jobs - use.jobs]
+        return max(min(jobs), 0) // each
+
+    def _repeat(self, job: WaitingJob, batch: Batch, each: int, more: int) -> None:
+        batch.nodes += more
+        jobs, load = each * more, own_load(self._cluster, job, batch.room)
+        for use in batch.room.limits:
+            use.jobs += jobs
+            use.used.update({resource: amount * jobs for resource, amount in load.items()})
+        if batch.room.node.spec.role is Role.EXECUTION:
+            self._uncharged_control += jobs
+
+    def _controllable(self, room: Room) -> int:
+        """More execution nodes do not help once the controllers are full."""
+        cost = self._cluster.control_cost
+        if not cost or room.node.spec.role is not Role.EXECUTION:
+            return UNLIMITED
+        rooms = self._cluster.controllers
+        seats = sum(max(min(other.free.get(name, 0) // amount for name, amount in cost.items()), 0) for other in rooms)
+        return seats - self._uncharged_control

@@ -1,0 +1,101 @@
+"""What a new node of each group would be like, and which group should grow for a job."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from allotment.model.config import Group
+from allotment.model.labels import unmet_requirement
+from allotment.model.options import whole_amounts
+from allotment.model.overview import NO_GROUP, LastNode
+from allotment.model.placing.occupancy import Occupancy
+from allotment.model.placing.room import GroupUse, Room
+from allotment.model.quantities import MAX_AMOUNT, Amounts
+from allotment.model.records import ANY_TASK, COMMAND, Node, NodeSpec, NodeState, WaitingJob
+
+# Every real node has these, so one that is neither declared nor remembered is taken not to be the limit.
+UNMEASURED = dict.fromkeys(("cpu", "memory", "disk"), MAX_AMOUNT)
+UNMEASURED_PROCESSES = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    """`capacity` is what is known of the room's. A group is `live` while it has a node that is not leaving."""
+
+    group: str
+    room: Room
+    capacity: Amounts
+    declared: bool
+    live: bool
+    last: LastNode | None
+
+    def doubt(self, task: str) -> int:
+        """How unsure it is that a new node would have the task."""
+        if self.last is None:
+            return 1
+        return 0 if (self.last.spec.allow_commands if task == COMMAND else task in self.last.spec.tasks) else 2
+
+
+def is_staying(room: Room) -> bool:
+    """A container group's pods come and go by themselves."""
+    return not room.node.spec.container_group and room.node.state not in (NodeState.DRAINING, NodeState.LOST)
+
+
+def groups_of(room: Room) -> Iterable[str]:
+    return room.groups or (NO_GROUP,)
+
+
+def templates_for(cluster: Occupancy, last_nodes: Mapping[str, LastNode]) -> list[Template]:
+    groups, rooms = cluster.config.defined_groups, cluster.rooms.values()
+    live = {group for room in rooms if is_staying(room) for group in groups_of(room)}
+    uses = {name: GroupUse.of(name, g) for name, g in groups.items() if g.limit or g.max_jobs is not None}
+    uses |= {use.name: use for room in rooms for use in room.limits}
+    templates = []
+    for name in sorted({*last_nodes, *(name for name, group in groups.items() if group.node)}):
+        group, last = groups.get(name, Group()), last_nodes.get(name)
+        if group.pods:
+            continue
+        spec = _spec(name, group, last)
+        known = spec.capacity
+        if last is None:
+            spec = replace(spec, capacity=UNMEASURED | dict(known))
+        if name not in live:
+            # Its next node may come from a newer image, and only a node that starts can tell.
+            spec = replace(spec, tasks=frozenset({ANY_TASK}), allow_commands=True)
+        matched = {other for other, g in groups.items() if g.match and not unmet_requirement(g.match, spec.labels)}
+        joined = (spec.groups | matched | {name}) - {NO_GROUP}
+        settings = [groups[other] for other in joined if other in groups]
+        room = Room(Node(spec), joined, settings, [uses[other] for other in sorted(joined) if other in uses])
+        templates.append(Template(name, room, known, group.node is not None, name in live, last))
+    return templates
+
+
+def _spec(name: str, group: Group, last: LastNode | None) -> NodeSpec:
+    spec = last.spec if last else NodeSpec("", {}, UNMEASURED_PROCESSES)
+    capacity, labels = dict(spec.capacity), dict(spec.labels)
+    if group.node:
+        capacity |= whole_amounts(group.node.capacity)
+        labels |= group.node.labels or {}
+    # No real node's name holds a NUL, so no job can ask for this one.
+    return replace(spec, name=f"\0{name}", capacity=capacity, labels=labels)
+
+
+def in_order_for(job: WaitingJob, templates: Sequence[Template]) -> list[Template]:
+    """Order the groups that could grow for a job. A declared node marks a group as one that something scales."""
+    named = job.spec.rules.groups
+
+    def among_named(template: Template) -> tuple[object, ...]:
+        position = min(place for place, group in enumerate(named) if group in template.room.groups)
+        return not template.declared, position, template.group != named[position]
+
+    def among_all(template: Template) -> tuple[object, ...]:
+        wastes_gpus = bool(template.capacity.get("gpu")) and "gpu" not in job.spec.needs
+        # Of the groups that have no node, one that was given up long ago is the least likely to come back.
+        recency = -template.last.seen_at if template.last and not (template.live or template.declared) else 0
+        size = [template.room.usable.get(resource, 0) for resource in ("gpu", "cpu", "memory")]
+        return wastes_gpus, not template.declared, template.doubt(job.task), not template.live, recency, size
+
+    if named:
+        return sorted(
+            (template for template in templates if not template.room.groups.isdisjoint(named)), key=among_named
+        )
+    return sorted(templates, key=among_all)
