@@ -5,6 +5,7 @@ import signal
 import socket
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn
 
 from allotment.broker_config.connections import broker_connection
@@ -12,6 +13,9 @@ from allotment.broker_config.logs import configure_logging, logger
 from allotment.broker_config.settings import DispatcherSettings
 from allotment.model.errors import Unavailable
 from allotment.scheduler.leader import Leader
+from allotment.scheduler.monitoring.monitor import Monitor
+from allotment.scheduler.monitoring.observer import Observer
+from allotment.scheduler.pods.link import api_client
 from allotment.scheduler.publisher import Publisher
 from allotment.store.connection import Store, insist
 from allotment.store.leading import Candidate, Term, TermOver
@@ -25,6 +29,9 @@ class _Stop(BaseException):
 
 def run_dispatcher(settings: DispatcherSettings, app: Any = None) -> None:
     configure_logging(settings)
+    if settings.pod_namespace:
+        api_client(settings.kubeconfig).close()  # So that a standby fails now, and not when it takes over.
+    monitor = Monitor(settings)
     store = Store.open(settings, app)
     publisher = Publisher(broker_connection(settings, app), settings.namespace)
     for warning in store.warnings():
@@ -36,7 +43,7 @@ def run_dispatcher(settings: DispatcherSettings, app: Any = None) -> None:
             signal.signal(number, _stop)
         while True:
             try:
-                Leader(_win_term(candidate), publisher, settings).lead()
+                Leader(_win_term(candidate, monitor), publisher, settings, [partial(Observer, monitor)]).lead()
             except (TermOver, Unavailable) as error:
                 logger.warning("stepped down: %s", error)
                 time.sleep(PAUSE_AFTER_ERROR)
@@ -55,12 +62,16 @@ def _stop(*signal_details: object) -> NoReturn:
     raise _Stop
 
 
-def _win_term(candidate: Candidate) -> Term:
-    outcome = insist(candidate.try_to_lead)
+def _win_term(candidate: Candidate, monitor: Monitor) -> Term:
+    def bid() -> Term | float:
+        with monitor.asking_redis():
+            return candidate.try_to_lead()
+
+    outcome = insist(bid)
     if not isinstance(outcome, Term):
         logger.info("standing by")
     while not isinstance(outcome, Term):
         with suppress(Unavailable):
             candidate.wait_for_vacancy(outcome)
-        outcome = insist(candidate.try_to_lead)
+        outcome = insist(bid)
     return outcome

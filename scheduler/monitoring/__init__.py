@@ -1,0 +1,1 @@
+"""What a dispatcher reports: metrics, probes, and the overview that clients ask for."""

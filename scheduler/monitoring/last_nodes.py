@@ -1,0 +1,25 @@
+"""Remember each group's last node, so that a group that has shrunk to nothing can grow again."""
+
+from collections.abc import Iterable, Mapping
+
+from allotment.model.overview import LastNode
+from allotment.model.placing.occupancy import Occupancy
+from allotment.scheduler.autoscaling.templates import groups_of, is_staying
+
+MAX_ABANDONED = 200
+
+
+def changes(
+    known: Mapping[str, LastNode], cluster: Occupancy, joined: Iterable[str], removed: Iterable[str], now: float
+) -> dict[str, LastNode | None]:
+    """`joined` names nodes, the newest last, and `removed` the groups that were just removed. None forgets a group."""
+    changed: dict[str, LastNode | None] = dict.fromkeys(removed)
+    rooms = {name: room for name, room in cluster.rooms.items() if is_staying(room)}
+    for name in joined:
+        if room := rooms.get(name):
+            changed |= dict.fromkeys(groups_of(room), LastNode(room.node.spec, now))
+    if len(known) > MAX_ABANDONED:
+        in_use = {*cluster.config.defined_groups, *(group for room in rooms.values() for group in groups_of(room))}
+        abandoned = sorted(known.keys() - in_use, key=lambda group: known[group].seen_at)
+        changed |= dict.fromkeys(abandoned[:-MAX_ABANDONED])
+    return changed
