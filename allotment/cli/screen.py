@@ -1,0 +1,88 @@
+"""One picture of `allot top`, as lines that fit a terminal."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from allotment.cli.tables import amounts, table_lines, tally, usage, usages
+from allotment.cli.text import printable
+from allotment.model.overview import GroupDemand, Overview
+from allotment.model.quantities import format_duration
+from allotment.model.records import NodeState
+from allotment.model.views import ClusterStatus, NodeInfo
+from allotment.store import cluster, overview
+from allotment.store.connection import Store
+
+BAR_WIDTH = 30
+MAX_IDLE_NAMED = 8
+Rows = list[Sequence[object]]
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """`overview` is None while no dispatcher leads."""
+
+    at: datetime
+    status: ClusterStatus
+    nodes: list[NodeInfo]
+    overview: Overview | None
+
+
+def read_frame(store: Store) -> Frame:
+    try:
+        found = overview.ask(store)
+    except overview.NoDispatcher:
+        found = None
+    return Frame(datetime.now().astimezone(), cluster.status(store), cluster.node_infos(store), found)
+
+
+def frame_lines(frame: Frame, height: int | None = None) -> list[str]:
+    """Each table has its most pressing rows first, and gives up its last ones to fit `height`."""
+    lines = list(_summary(frame))
+    tables = [rows for rows in _tables(frame) if len(rows) > 1]
+    shown = [len(rows) for rows in tables]
+    while height and len(lines) + sum(shown) + len(tables) > height and max(shown, default=0) > 3:
+        shown[shown.index(max(shown))] -= 1
+    for rows, room in zip(tables, shown, strict=True):
+        cut = room < len(rows)
+        lines += ["", *table_lines(rows[: room - cut]), *([f"and {len(rows) - room + 1} more"] if cut else [])]
+    return lines
+
+
+def _summary(frame: Frame) -> Iterator[str]:
+    status = frame.status
+    leader = f"dispatcher {status.dispatcher}" if status.dispatcher else "NO DISPATCHER, so nothing starts"
+    yield printable(f"{frame.at:%H:%M:%S}  namespace {status.namespace}  {leader}")
+    rows: Rows = [("nodes", tally(status.nodes)), ("jobs", tally(status.jobs))]
+    for resource, total in status.capacity.items():
+        if total:
+            used = total - status.free.get(resource, 0)
+            filled = round(BAR_WIDTH * used / total)
+            rows.append(
+                (resource, f"[{'#' * filled:.<{BAR_WIDTH}}] {used / total:4.0%}  {usage(resource, used, total)}")
+            )
+    yield from table_lines([*rows, *(("warning", warning) for warning in status.warnings)])
+
+
+def _tables(frame: Frame) -> Iterator[Rows]:
+    if found := frame.overview:
+        waiting = ((w.jobs, w.reason, w.group, w.tenant, format_duration(w.oldest_seconds)) for w in found.waiting)
+        yield [("WAITING", "REASON", "GROUP", "TENANT", "OLDEST"), *waiting]
+        yield demand_rows(sorted(found.groups, key=lambda group: group.nodes - group.needed))
+    nodes = sorted(frame.nodes, key=lambda node: (node.state is NodeState.READY, -node.jobs, node.name))
+    yield [("NODE", "STATE", "JOBS", "GROUPS", "IN USE"), *map(_node_row, nodes)]
+
+
+def _node_row(node: NodeInfo) -> Sequence[object]:
+    state = f"{node.state} ({node.problem})" if node.problem else node.state
+    return node.name, state, node.jobs, ",".join(node.groups), usages(node.capacity, node.free)
+
+
+def demand_rows(groups: Iterable[GroupDemand]) -> Rows:
+    def row(group: GroupDemand) -> Sequence[object]:
+        idle, unnamed = ",".join(group.idle[:MAX_IDLE_NAMED]), len(group.idle) - MAX_IDLE_NAMED
+        idle += f" and {unnamed} more" if unnamed > 0 else ""
+        node = None if group.node is None else f"{amounts(group.node)} ({group.source})"
+        return group.group, group.nodes, group.needed, group.busy, group.waiting, idle, node
+
+    return [("GROUP", "NODES", "NEEDED", "BUSY", "WAITING", "IDLE", "NEW NODE"), *map(row, groups)]
