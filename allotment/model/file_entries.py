@@ -1,34 +1,26 @@
 """What only a file for `allot plan` or `allot simulate` has: nodes, and jobs that need no task or state their fate."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from allotment.model.config import Overcommit, Standby
 from allotment.model.labels import LabelValue
-from allotment.model.options import CheckedAmounts, whole_amounts
-from allotment.model.quantities import MILLI
+from allotment.model.node_size import Capacity
+from allotment.model.options import whole_amounts
 from allotment.model.records import ANY_TASK, Node, NodeSpec, NodeState, Role
 from allotment.model.request import JobRequest
 from allotment.model.validation import Duration, Integer, Name, Strict, Text, Texts, listed, lowered
 
-MAX_DEVICES = 1024
 NO_PROCESS_LIMIT = 2**31
 SIMULATED_FIELDS = ("submit_at", "duration", "outcome")
-
-
-def _whole_devices(capacity: dict[str, Any]) -> dict[str, Any]:
-    devices, fraction = divmod(whole_amounts(capacity).get("gpu", 0), MILLI)
-    if fraction or devices > MAX_DEVICES:
-        raise ValueError(f"gpu: {capacity['gpu']!r} must be a whole number of devices, at most {MAX_DEVICES}")
-    return capacity
 
 
 class NodeEntry(Strict):
     """A node with every task, no process limit, and none of any resource that it does not name."""
 
     name: Name
-    capacity: Annotated[CheckedAmounts, AfterValidator(_whole_devices)] | None = None
+    capacity: Capacity | None = None
     groups: Texts | None = None
     labels: dict[Text, LabelValue] | None = None
     role: Annotated[Role, BeforeValidator(lowered)] | None = None
