@@ -225,6 +225,7 @@ def test_no_order_of_the_jobs_beats_the_lower_bound(listed, state):
 
 
 def test_pods_run_within_their_groups_limit_and_add_no_capacity():
-    file = ONE + "groups: {k8s: {max_jobs: 2, pods: {image: app}}}\njobs: [&j {groups: k8s, duration: 5}, *j, *j]"
+    pods = "{app: media, template: {spec: {containers: [{name: job, image: media}]}}}"
+    file = ONE + f"groups: {{k8s: {{max_jobs: 2, pods: {pods}}}}}\njobs: [&j {{groups: k8s, duration: 5}}, *j, *j]"
     figures = summary(file)
     assert (figures.makespan, figures.nodes, figures.resources["cpu"].capacity) == (10, 1, 1)
