@@ -28,11 +28,12 @@ from allotment.workers.ending import CommittingTraceInfo, Ending
 from allotment.workers.gpus import Gpus
 from allotment.workers.metering import OwnMeter, peak_rss
 from allotment.workers.protocol import Done, Phase, Superseded, Work
+from allotment.workers.replicas.surroundings import ReplicaSurroundings
 from allotment.workers.surroundings import Surroundings
 
 SOFT_LIMIT_SIGNAL = signal.SIGUSR1
 # By the kind of the job's owner, which is "" if it has none.
-SURROUNDINGS: dict[str, type[Surroundings]] = {}
+SURROUNDINGS: dict[str, type[Surroundings]] = {"service": ReplicaSurroundings}
 
 
 @dataclass(frozen=True, slots=True)
