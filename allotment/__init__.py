@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from allotment.client.install import install
     from allotment.client.job import Job
     from allotment.model.errors import AllotmentError, JobFailed, Unavailable, UnknownJob
+    from allotment.model.overview import GroupDemand
     from allotment.model.records import JobState, NodeState
     from allotment.model.request import JobRequest
     from allotment.model.views import ClusterStatus, Explanation, HistoryEntry, JobInfo, NodeInfo
@@ -23,6 +24,7 @@ __all__ = [
     "Client",
     "ClusterStatus",
     "Explanation",
+    "GroupDemand",
     "HistoryEntry",
     "Job",
     "JobContext",
@@ -48,6 +50,7 @@ _HOMES = {
     "client.install": ("install",),
     "client.job": ("Job",),
     "model.errors": ("AllotmentError", "JobFailed", "Unavailable", "UnknownJob"),
+    "model.overview": ("GroupDemand",),
     "model.records": ("JobState", "NodeState"),
     "model.request": ("JobRequest",),
     "model.views": ("ClusterStatus", "Explanation", "HistoryEntry", "JobInfo", "NodeInfo"),

@@ -35,6 +35,8 @@ def dev(
         if load_settings(DispatcherSettings, given.app).broker:
             environment["ALLOTMENT_BROKER"] = cluster.url
         cluster.start("dispatcher", ["dispatcher", "-A", given.app_name], environment)
+        if metrics_port := given.settings(NodeSettings).metrics_port:
+            environment["ALLOTMENT_METRICS_PORT"] = str(metrics_port + 1)  # The dispatcher has the one that was given.
         node = cluster.start("node", ["node", "-A", given.app_name], environment)
         with Client(cluster.url, given.settings(NodeSettings).namespace) as client:
             cluster.wait_until_ready(client, nodes=1)

@@ -17,6 +17,7 @@ from allotment.cli import (
     servers,
     simulating,
     submitting,
+    watching,
 )
 from allotment.cli.demo.command import demo
 from allotment.cli.flags import AppName
@@ -39,6 +40,8 @@ COMMANDS = (
     reports.why,
     reports.history,
     reports.logs,
+    watching.top,
+    watching.demand,
     controls.cancel,
     controls.retry,
     controls.cordon,

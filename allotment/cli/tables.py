@@ -12,15 +12,18 @@ MAX_DETAIL = 120
 
 
 def say_table(rows: Iterable[Sequence[object]]) -> None:
+    print("\n".join(table_lines(rows)), flush=True)
+
+
+def table_lines(rows: Iterable[Sequence[object]]) -> list[str]:
     from rich.cells import cell_len
 
     cells = [["-" if cell in (None, "") else printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    lines = (
+    return [
         "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)).rstrip()
         for row in cells
-    )
-    print("\n".join(lines), flush=True)
+    ]
 
 
 def short_id(job_id: str) -> str:

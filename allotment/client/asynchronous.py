@@ -9,6 +9,7 @@ from allotment.client.completion import Countdown, Notice, Pending
 from allotment.client.job import Job, value_of
 from allotment.client.requests import Request
 from allotment.model.errors import WaitTimeout
+from allotment.model.overview import GroupDemand
 from allotment.model.records import JobState
 from allotment.model.views import ClusterStatus, Explanation, HistoryEntry, JobInfo, NodeInfo
 
@@ -124,6 +125,9 @@ class AsyncClient:
 
     async def status(self) -> ClusterStatus:
         return await asyncio.to_thread(self._client.status)
+
+    async def demand(self) -> dict[str, GroupDemand]:
+        return await asyncio.to_thread(self._client.demand)
 
     async def cordon(self, node: str) -> None:
         await asyncio.to_thread(self._client.cordon, node)

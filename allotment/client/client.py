@@ -9,10 +9,11 @@ from allotment.client.job import Job
 from allotment.client.requests import Request, submit_requests
 from allotment.client.watcher import Watcher
 from allotment.model.errors import InvalidInput
+from allotment.model.overview import GroupDemand
 from allotment.model.quantities import parse_duration
 from allotment.model.records import JobState, NodeState
 from allotment.model.views import ClusterStatus, JobInfo, NodeInfo
-from allotment.store import cluster, jobs
+from allotment.store import cluster, jobs, overview
 from allotment.store.connection import Store
 
 
@@ -79,6 +80,10 @@ class Client:
 
     def status(self) -> ClusterStatus:
         return cluster.status(self._store)
+
+    def demand(self) -> dict[str, GroupDemand]:
+        """Ask the dispatcher how many nodes each group needs. Raises Unavailable if there is none."""
+        return {group.group: group for group in overview.ask(self._store).groups}
 
     def cordon(self, node: str) -> None:
         """Give a node no new jobs. Its running jobs go on."""
