@@ -32,6 +32,7 @@ from allotment.workers.replicas.slots import lease_clock
 from allotment.workers.seating import Seat, seat_invited
 from allotment.workers.soft_bookings import Space
 from allotment.workers.supervisor import Supervisor
+from allotment.workers.vitals import Vitals
 
 HEARTBEATS_PER_LEASE = 5
 RETRY_DELAY = 0.25
@@ -64,7 +65,7 @@ class Agent:
         self._mailbox = Mailbox()
         self._replicas = Replicas(self._attempts)
         self._received = 0
-        self._heartbeat_at = self._retry_at = 0.0
+        self._heartbeat_at = self._retry_at = self._cpu_seconds = 0.0
         self._claim_at = self._evict_at = self._drain_ends_at = self._hungry_since = math.inf
         self._stopping = self._cold = self._cut_off = self._starved = self._leaves_when_idle = False
 
@@ -102,6 +103,17 @@ class Agent:
         self._mailbox.post(partial(self._begin_stopping, cold))
         if self._thread.is_alive():
             self._thread.join()
+
+    def vitals(self) -> Vitals:
+        return Vitals(
+            cpu_seconds=self._cpu_seconds,
+            attempts=list(self._attempts.values()),
+            processes=len(self._pool.children),
+            joined=True,
+            stopping=self._stopping,
+            cut_off=self._cut_off,
+            failed=self.failure is not None,
+        )
 
     def wake(self) -> None:
         self._mailbox.ring()
@@ -282,6 +294,7 @@ class Agent:
                 attempt.booking, attempt.token, attempt.cause, attempt.settled, attempt.usage, free
             )
             del self._attempts[attempt.booking.id]
+            self._cpu_seconds += attempt.usage.cpu_seconds if attempt.usage else 0
 
     def _stop_all(self, cause: Cause) -> None:
         for attempt in self._attempts.values():

@@ -82,6 +82,11 @@ class Attempt:
         return self._meter.usage if self._meter else None
 
     @property
+    def memory(self) -> int:
+        """What it had added to its processes at the last sample."""
+        return self._meter.memory if self._meter else 0
+
+    @property
     def next_limit(self) -> float:
         return min(self._soft_at, self._hard_at)
 

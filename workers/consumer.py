@@ -21,6 +21,7 @@ from allotment.store import submission
 from allotment.store.connection import insist
 from allotment.workers.agent import Agent
 from allotment.workers.gpus import Gpus
+from allotment.workers.vitals import NodeEndpoints, Vitals
 
 
 class NodeStep(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -46,6 +47,8 @@ class NodeBoot:
         self._gpus = gpus
         self._agent: Agent | None = None
         self._start_failure: AllotmentError | None = None
+        if settings.metrics_port:
+            NodeEndpoints(spec, lambda: self._agent.vitals() if self._agent else Vitals()).serve(settings)
 
     @property
     def failure(self) -> AllotmentError | None:

@@ -39,12 +39,14 @@ class TreeMeter:
         self._seen = set(members)
         self._memory_before, self._cpu_before = self._totals(members)
         self.usage = Usage(0, 0.0)
+        self.memory = 0
 
     def sample(self, members: Sequence[psutil.Process]) -> None:
         # One that is new may be between vfork and exec, while its parent's other threads change what they share.
         known, self._seen = [process for process in members if process in self._seen], set(members)
         memory, cpu = self._totals(known)
-        self.include(Usage(memory - self._memory_before, cpu - self._cpu_before))
+        self.memory = max(memory - self._memory_before, 0)
+        self.include(Usage(self.memory, cpu - self._cpu_before))
 
     def include(self, usage: Usage) -> None:
         cpu_seconds = round(max(self.usage.cpu_seconds, usage.cpu_seconds), 3)
