@@ -188,7 +188,7 @@ def test_a_gang_that_can_never_fit_says_so():
 def test_a_search_that_gives_up_does_not_call_a_gang_infeasible(monkeypatch):
     monkeypatch.setattr(gangs, "MAX_TRIALS", 2)
     train = gang("t", *(job(f"m{n}", {"cpu": size}) for n, size in enumerate((2, 3, 2, 3, 2))))
-    scheduler = engine(node("a", cpu=6), node("b", cpu=6), *train, policy=Policy.SPREAD)
+    scheduler = engine(node("a", cpu=6), node("b", cpu=6), *train, policy=Policy.PACK)
     assert (placed(scheduler), why(scheduler, "m0").reason) == ({}, "gang")
 
 

@@ -20,6 +20,8 @@ AVERAGES_WEIGHT = 3.0
 SCARCITY_POWER = 2
 # Losses that differ by less than this part of a typical job are a tie.
 PRECISION = 0.001
+# Losses are often whole or halves, and rounding must not split those by their float noise.
+OFF_ROUND_NUMBERS = 0.4142
 # Below this many nodes, scoring them all is quicker than finding those that are alike.
 MANY_NODES = 64
 
@@ -93,7 +95,7 @@ class Worth:
     def _loss(self, needs: Amounts, rows: Rows, empty: Column, slices: Scores) -> Scores:
         free = [left - needs.get(name, 0) for name, left in zip(self._resources, self._free(rows), strict=True)]
         after = np.einsum("kn,kn->n", self._copies(free, empty, slices), self._weights[:, rows])
-        losses: Scores = np.rint(self._worth[rows] - after)
+        losses: Scores = np.floor(self._worth[rows] - after + OFF_ROUND_NUMBERS)
         return losses
 
     def _survey(self) -> None:
