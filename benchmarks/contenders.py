@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from allotment.model.quantities import MILLI
+from benchmarks.app import WARM_UP
 from benchmarks.workload import Node, Workload, amounts
-from tests.harness import Cluster
+from tests.harness import PATIENCE, Cluster
 
 APP = "benchmarks.app"
 
@@ -30,6 +31,25 @@ def safe_concurrency(node: Node, workload: Workload) -> int:
 
 def one_process_a_core(node: Node, workload: Workload) -> int:
     return max(1, amounts(node.capacity).get("cpu", 0) // MILLI)
+
+
+def most_at_once(node: Node, workload: Workload) -> int:
+    """Return a count of the workload's jobs that the node cannot exceed."""
+    needs = [amounts(job.needs) for job in workload.jobs]
+    least = {resource: min(need.get(resource, 0) for need in needs) for resource in needs[0]}
+    capacity = amounts(node.capacity)
+    return min([len(needs), *(capacity.get(resource, 0) // amount for resource, amount in least.items() if amount)])
+
+
+def warm_pools(cluster: Cluster, workload: Workload) -> None:
+    """Have Allotment's nodes start the processes that they will need, as plain Celery does before it takes work."""
+    jobs = []
+    for node in workload.nodes:
+        count = min(most_at_once(node, workload), cluster.node_info(node.name).processes)
+        jobs += [cluster.client.submit(WARM_UP, [count], needs={}, nodes=node.name) for _ in range(count)]
+    for job in jobs:
+        job.result(PATIENCE)
+    cluster.wait_until_idle()
 
 
 def _start_allotment(cluster: Cluster, workload: Workload) -> None:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from benchmarks.workload import Workload, amounts
 
-TARGET_RATIO = 1.25
+WARM_TARGET = 1.12
+COLD_TARGET = 1.25
 
 
 @dataclass(frozen=True)
@@ -27,14 +28,14 @@ class Verdict:
     overfilling_starts: int
     not_run_once: list[str]
 
-    def misses(self) -> list[str]:
+    def misses(self, target: float) -> list[str]:
         found = []
         if self.not_run_once:
             found.append(f"{len(self.not_run_once)} jobs did not run exactly once, such as {self.not_run_once[0]}")
         if self.overfilling_starts:
             found.append(f"{self.overfilling_starts} starts put a node over its capacity")
-        if self.ratio > TARGET_RATIO:
-            found.append(f"it took {self.ratio:.3f} times the lower bound, and the target is {TARGET_RATIO}")
+        if self.ratio > target:
+            found.append(f"it took {self.ratio:.3f} times the lower bound, and the target is {target}")
         return found
 
 

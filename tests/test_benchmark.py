@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from benchmarks.contenders import one_process_a_core, safe_concurrency
+from benchmarks.contenders import most_at_once, one_process_a_core, safe_concurrency
 from benchmarks.judge import Run, judge, lower_bound, overfilling_starts
 from benchmarks.workload import Workload, generate
 from tests.harness import ROOT, clean_environment
@@ -68,7 +68,7 @@ def test_a_job_larger_than_its_node_overfills_it_alone():
 )
 def test_a_run_is_timed_from_the_first_submit_and_each_kind_of_miss_is_named(second, miss):
     jobs = workload(x=({"cpu": 4}, 8), y=({"cpu": 4}, 8))
-    misses = judge(jobs, 100, [Run("x", "a", 101, 109), *second]).misses()
+    misses = judge(jobs, 100, [Run("x", "a", 101, 109), *second]).misses(1.25)
     assert [miss in found for found in misses] == ([True] if miss else [])
 
 
@@ -80,6 +80,11 @@ def test_plain_celery_is_sized_by_the_largest_need_or_by_cores():
     jobs = workload(x=({"cpu": 1, "memory": "10GiB"}, 1), y=({"cpu": 1}, 1))
     assert [safe_concurrency(node, jobs) for node in jobs.nodes] == [1, 2]
     assert [one_process_a_core(node, jobs) for node in jobs.nodes] == [4, 4]
+
+
+def test_pools_are_warmed_for_as_many_of_the_least_needs_as_a_node_holds():
+    jobs = workload(**dict.fromkeys("wxyz", ({"cpu": 1, "memory": "4GiB"}, 1)), v=({"cpu": 2, "memory": "3GiB"}, 1))
+    assert [most_at_once(node, jobs) for node in jobs.nodes] == [2, 4]
 
 
 @pytest.mark.parametrize(
