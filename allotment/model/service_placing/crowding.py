@@ -6,9 +6,6 @@ from collections.abc import Mapping, Sequence
 from allotment.model.service_placing.links import permitted
 from allotment.model.service_placing.members import Member, put_back
 
-# With more nodes than this, it is quicker to assume that members compete than to prove that they do not.
-FEW_NODES = 32
-
 
 def openings(member: Member) -> list[str]:
     """The nodes that may have room for one more replica, as far as the member's own rules go."""
@@ -25,6 +22,16 @@ def seat_one_more(member: Member, node: str) -> bool:
     return True
 
 
+def fill(member: Member) -> None:
+    """Add the replicas that fit as things stand, each on the best node that is left."""
+    if member.count >= member.wanted:
+        return
+    ranks = member.ranks()
+    nodes = sorted(openings(member), key=lambda node: (-member.gain(node, member.on(node)), ranks[node]))
+    while nodes:
+        nodes = [node for node in nodes if seat_one_more(member, node)]
+
+
 def crowded_out(member: Member) -> bool:
     """Say whether one more replica could run if its dependents, and theirs, did not."""
     if member.count >= member.wanted or not any(other.count for other in member.descendants):
@@ -39,8 +46,7 @@ def rivals(members: Sequence[Member], room: Mapping[Member, Mapping[str, int]]) 
     """The members, none of them seated, that may have to run fewer replicas than `room` and their primaries allow."""
     sites = members[0].sites
     if (
-        any(len(room[member]) > FEW_NODES for member in members)
-        or sites.cluster.control_cost
+        sites.cluster.control_cost
         or any(member.job.spec.tenant in sites.cluster.quotas for member in members)
         or any(m.rules.oversize or any(rule.kind == "exclusive" for rule in m.rules.topology) for m in members)
     ):

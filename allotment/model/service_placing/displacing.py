@@ -1,15 +1,17 @@
 """Make room for a replica that cannot run, by stopping less urgent ones or by moving its equals."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Sequence
+from math import inf
 
-from allotment.model.service_placing.crowding import crowded_out
+from allotment.model.service_placing.crowding import crowded_out, fill, seat_one_more
 from allotment.model.service_placing.links import in_order, reachable, worth_of
 from allotment.model.service_placing.members import Member, put_back
-from allotment.model.service_placing.settling import drop_violators, return_to
+from allotment.model.service_placing.options import promote_enough
+from allotment.model.service_placing.settling import drop_violators
 from allotment.model.spec import HOST
 
+_WAYS_COMPARED = 16
 _FAILURES_FOR_EACH = 3
 # Trades among equals seldom help a cluster that is simply full, so a round gives up on them early.
 _FAILED_TRADES = 6
@@ -18,87 +20,118 @@ Victims = list[tuple[Member, str]]
 
 
 class Displacer:
-    def __init__(self, sets: Sequence[Sequence[Member]], improve: Callable[[Sequence[Member]], None]) -> None:
-        self._set_of = {member: members for members in sets for member in members}
-        self._members = in_order(self._set_of)
-        self._improve = improve
+    def __init__(self, members: Sequence[Member], keep_alive: Callable[[], object]) -> None:
+        self._members = members
+        self._keep_alive = keep_alive
         self._sites = self._members[0].sites
         self._failed_trades = 0
-        self._survey()
+        self._ruled = {member for member in self._members if member.rules.topology}
+        self._limited = any(room.limits for room in self._sites.rooms.values())
+        self._occupants: defaultdict[str, set[Member]] = defaultdict(set)
+        self._least_urgency: dict[str, float] = {}
+        self._note_seats(self._members)
 
-    def _survey(self) -> None:
-        self._occupants: defaultdict[str, list[Member]] = defaultdict(list)
-        for member in reversed(self._members):
-            for node in member.nodes():
-                self._occupants[node].append(member)
-        self._movable: dict[Member, bool] = {}
+    def _note_seats(self, members: Iterable[Member]) -> None:
+        """A member is never struck off, so the index may name some that have left."""
+        for member in members:
+            for node in member.bookings:
+                self._occupants[node].add(member)
+                self._least_urgency[node] = min(self._least_urgency.get(node, inf), member.urgency)
 
-    def run(self) -> None:
+    def run(self) -> set[Member]:
+        """Return the members that lost replicas to others."""
+        counts = {member: member.count for member in self._members}
         for member in sorted(self._members, key=lambda member: -member.priority):
-            while member.count < min(member.wanted, member.max_nodes * member.per_node) and self._help(member):
-                self._survey()
+            if _is_short(member):
+                self._keep_alive()
+                self._help(member)
+        return {member for member in self._members if member.count < counts[member]}
 
-    def _help(self, member: Member) -> bool:
-        for victims in self._ways_in(member)[:_FAILURES_FOR_EACH]:
-            if self._displace(member, victims):
-                return True
-            self._failed_trades += any(victim.priority >= member.priority for victim, _ in victims)
-        return False
+    def _help(self, member: Member) -> None:
+        party = in_order(reachable([member], lambda m: (k.primary for k in m.primaries if k.binds and k.level == HOST)))
+        yielding = {other for other in self._members if other.count and self._gives_way(other, member)}
+        failures = 0
+        for node in self._ways_in(member, party, yielding) if yielding else ():
+            while _is_short(member) and (victims := self._victims(member, party, node, yielding)):
+                if not self._displace(member, party, node, victims):
+                    failures += 1
+                    self._failed_trades += any(victim.priority >= member.priority for victim, _ in victims)
+                    break
+            if failures >= _FAILURES_FOR_EACH or not _is_short(member):
+                return
 
     def _gives_way(self, other: Member, member: Member) -> bool:
-        if self._set_of[other] is self._set_of[member]:
+        if other.urgency < member.priority:
+            return True
+        if other.priority < member.priority:
+            # It may have replicas that its more urgent dependents do not need.
+            return (
+                other.count > max(below.count for below in other.descendants or [other])
+                and member not in other.descendants
+            )
+        if self._failed_trades >= _FAILED_TRADES or any(link.binds for link in (*other.primaries, *other.dependents)):
             return False
-        if other.priority < member.priority or self._failed_trades >= _FAILED_TRADES:
-            return other.priority < member.priority
-        if other not in self._movable:
-            alone = not any(link.binds for link in (*other.primaries, *other.dependents))
-            self._movable[other] = alone and bool(other.copies(other.allowed))
-        return self._movable[other]
+        return other is not member and not other.allowed.isdisjoint(other.ranks())
 
-    def _ways_in(self, member: Member) -> list[Victims]:
-        """For each node that could be cleared, who would have to leave it. The cheapest come first."""
-        party = reachable([member], lambda m: (k.primary for k in m.primaries if k.binds and k.level == HOST))
+    def _ways_in(self, member: Member, party: Sequence[Member], yielding: set[Member]) -> list[str]:
+        """The nodes that could be cleared, the cheapest first."""
         nodes = set.intersection(*(other.allowed if other.managed else set(other.bookings) for other in party))
-        yielding = {other for other in self._members if other.count and self._gives_way(other, member)}
-        ways = []
-        for node in nodes if yielding else ():
-            if member.on(node) < member.limit_on(node) and (victims := self._victims(party, node, yielding)):
-                cost = max(victim.urgency for victim, _ in victims), len(victims)
-                ways.append(
-                    (not all(other.on(node) for other in party[1:]), cost, -member.gain(node, 0), node, victims)
-                )
-        return [victims for *_, victims in sorted(ways)]
-
-    def _victims(self, party: Sequence[Member], node: str, yielding: set[Member]) -> Victims:
-        room, member = self._sites.rooms[node], party[0]
-        here = [other for other in self._occupants[node] if other in yielding]
-        entangled = room.limits or member.rules.topology or self._sites.cluster.topology.claims
-        if not here and not entangled:
-            return []
-        lacking: Counter[str] = Counter()
         for other in party:
-            if other is member or not other.on(node):
-                lacking.update(other.needs)
-        lacking.subtract({resource: room.free.get(resource, 0) for resource in lacking})
+            for link in other.primaries:
+                if not link.role and link.primary not in party:
+                    nodes = set(link.permitted(nodes))
+        # A primary that has all of its replicas would have to move one, which is left to the search.
+        for other in party:
+            if other.count >= other.wanted:
+                nodes &= other.bookings.keys()
+        if not self._is_entangled(member):
+            nodes &= {node for other in yielding for node in other.bookings}
+        ways = []
+        for node in sorted(nodes, key=self._least_urgent_on):
+            if len(ways) >= _WAYS_COMPARED + member.wanted:
+                break
+            if victims := self._victims(member, party, node, yielding):
+                cost = max(victim.urgency for victim, _ in victims), len(victims)
+                ways.append((cost, -member.gain(node, member.on(node)), node))
+        return [node for *_, node in sorted(ways)]
+
+    def _least_urgent_on(self, node: str) -> tuple[float, str]:
+        return self._least_urgency.get(node, inf), node
+
+    def _is_entangled(self, member: Member) -> bool:
+        """Say whether replicas on one node could keep it off another."""
+        return self._limited or bool(member.rules.topology or self._sites.cluster.topology.claims)
+
+    def _victims(self, member: Member, party: Sequence[Member], node: str, yielding: set[Member]) -> Victims:
+        """Who would have to leave, the least urgent first."""
+        room = self._sites.rooms[node]
+        if member.on(node) >= member.limit_on(node):
+            return []
+        here = [other for other in in_order(self._occupants[node] & yielding)[::-1] for _ in range(other.on(node))]
+        lacking: dict[str, int] = {}
+        for other in party:
+            for resource, amount in other.needs.items() if other is member or not other.on(node) else ():
+                lacking[resource] = lacking.get(resource, -room.free.get(resource, 0)) + amount
         victims: Victims = []
         for other in here:
-            if any(lacking[resource] > 0 for resource in other.needs):
+            if any(lacking.get(resource, 0) > 0 for resource in other.needs):
                 victims.append((other, node))
-                lacking.subtract(other.needs)
-        if +lacking and not member.rules.oversize:
+                lacking = {resource: amount - other.needs.get(resource, 0) for resource, amount in lacking.items()}
+        if any(amount > 0 for amount in lacking.values()) and not member.rules.oversize:
             return []
-        if victims and not entangled and "gpu" not in member.needs and not member.rules.oversize:
-            return victims
-        # Something other than plain room is in the way. Those who turn out not to be are put back.
-        return [(other, node) for other in here] + (self._further_off(member, node, yielding) if entangled else [])
+        # If more than plain room is in the way, all leave, and those who turn out not to matter are put back.
+        if not victims or "gpu" in member.needs or member.rules.oversize:
+            victims = [(other, node) for other in here]
+        return victims + (self._further_off(member, node, yielding) if self._is_entangled(member) else [])
 
     def _further_off(self, member: Member, node: str, yielding: set[Member]) -> Victims:
         """The replicas on other nodes that a topology rule or a group's limit sets against this one."""
-        sites, found = self._sites, []
-        limits = sites.rooms[node].limits
-        for other in (other for other in reversed(self._members) if other in yielding):
-            rules = [rule for rule in chain(member.rules.topology, other.rules.topology) if rule.kind == "exclusive"]
-            rules += [rule for rule in member.rules.topology if rule in other.rules.topology]
+        sites, own = self._sites, member.rules.topology
+        limits, exclusive = sites.rooms[node].limits, any(rule.kind == "exclusive" for rule in own)
+        found = []
+        for other in in_order(yielding if limits or exclusive else yielding & self._ruled):
+            theirs = other.rules.topology
+            rules = [rule for rule in {*own, *theirs} if (rule in own and rule in theirs) != (rule.kind == "exclusive")]
             for there in other.nodes() if rules or limits else ():
                 if there != node and (
                     any(group in limits for group in sites.rooms[there].limits)
@@ -107,27 +140,37 @@ class Displacer:
                     found.append((other, there))
         return found
 
-    def _displace(self, member: Member, victims: Victims) -> bool:
+    def _displace(self, member: Member, party: Sequence[Member], node: str, victims: Victims) -> bool:
         """Try it, and undo it unless all who are touched are better off in sum."""
-        own = self._set_of[member]
-        others = in_order({other for victim, _ in victims for other in self._set_of[victim]})
-        touched = [*own, *others]
+        losers = in_order({other for victim, _ in victims for other in _below(victim)})
+        touched = in_order({*losers, *(other for one in party if one.managed for other in _below(one))})
         floor, before = worth_of(touched), {other: other.seats() for other in touched}
-        had = member.count
-        for victim, node in victims:
-            victim.unseat(node)
-        drop_violators(others)
-        self._improve(own)
-        if member.count > had:
-            for other in others:
-                other.lift()
-            for other in others:
-                return_to(other, before[other])
-            drop_violators(others)
-            for other in others:
-                if other is self._set_of[other][0]:
-                    self._improve(self._set_of[other])
+        for victim, there in victims:
+            victim.unseat(there)
+        drop_violators(losers)
+        if all(seat_one_more(other, node) for other in party if other is member or not other.on(node)):
+            for other in losers:
+                for there in sorted(
+                    (Counter(b.node for b in before[other].bookings) - Counter(other.nodes())).elements()
+                ):
+                    seat_one_more(other, there)
+            for other in touched:
+                fill(other)
+                if not other.in_cycle:
+                    other.promoted |= before[other].promoted & other.hosts(None)
+                    promote_enough(other)
+                drop_violators(touched)
             if worth_of(touched) > floor and not any(map(crowded_out, touched)):
+                self._note_seats(touched)
                 return True
         put_back(before)
         return False
+
+
+def _is_short(member: Member) -> bool:
+    return member.count < min(member.wanted, member.max_nodes * member.per_node)
+
+
+def _below(member: Member) -> list[Member]:
+    """The member, its managed dependents and theirs, in a cycle or not."""
+    return reachable([member], lambda m: (link.dependent for link in m.dependents if link.dependent.managed))

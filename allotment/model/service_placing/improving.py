@@ -13,7 +13,7 @@ from allotment.model.service_placing.search import MAX_MEMBERS, improve
 # A problem of up to this many services times nodes gets all the steps. A larger one gets ever fewer.
 _SMALL = 400
 _ALL_STEPS = 30_000
-_FEWEST_STEPS = 40
+_FEWEST_STEPS = 12
 
 
 class Round:
@@ -26,14 +26,28 @@ class Round:
 
     def run(self) -> None:
         share = self._steps // max(len(self._sets), 1)
-        for members in self._sets:
-            self._improve_set(members, share)
-        if len(self._sets) < 2 or worth_of(self._members) >= at_their_best(self._members):
+        large = self._steps < _ALL_STEPS // 10
+        if not (large and self._start_afresh()):
+            for members in self._sets:
+                self._improve_set(members, share)
+        if len(self._members) < 2 or worth_of(self._members) >= at_their_best(self._members):
             return
-        # What is left to gain needs one set to make way for another.
-        Displacer(self._sets, lambda members: self._improve_set(members, 0)).run()
-        if len(self._members) <= MAX_MEMBERS and self._steps >= _ALL_STEPS // 10:
+        # What is left to gain needs one to make way for another.
+        while losers := Displacer(self._members, self._keep_alive).run():
+            for members in self._sets:
+                if not losers.isdisjoint(members):
+                    self._improve_set(members, 0)
+        if not large and len(self._sets) > 1 and len(self._members) <= MAX_MEMBERS:
             self._improve_all()
+
+    def _start_afresh(self) -> bool:
+        """If no replica runs yet, seat the most urgent first, each with only those who must be beside it."""
+        if any(member.count for member in self._members):
+            return False
+        for members in colocated_sets(self._members, through=lambda link: link.hard and link.together):
+            for family in _families(members):
+                improve(family, self._budget(0))
+        return any(member.count for member in self._members)
 
     def _budget(self, steps: int) -> Budget:
         self._keep_alive()

@@ -74,18 +74,20 @@ def in_order(members: Iterable[Member]) -> list[Member]:
     return sorted(members, key=lambda member: member.order)
 
 
-def linked(member: Member) -> Iterator[Member]:
-    yield from (link.primary for link in member.primaries)
-    yield from (link.dependent for link in member.dependents)
+def linked(member: Member, through: Callable[[Link], bool] = bool) -> Iterator[Member]:
+    yield from (link.primary for link in member.primaries if through(link))
+    yield from (link.dependent for link in member.dependents if through(link))
 
 
-def colocated_sets(members: Sequence[Member], also_joined: Collection[Member] = ()) -> list[list[Member]]:
+def colocated_sets(
+    members: Sequence[Member], also_joined: Collection[Member] = (), through: Callable[[Link], bool] = bool
+) -> list[list[Member]]:
     """Split members into the sets that no rule among them connects."""
     left, sets = set(members), []
     joined = [member for member in members if member in also_joined]
     for start in ([joined] if joined else []) + [[member] for member in members]:
         if start[0] in left:
-            found = reachable(start, lambda member: (other for other in linked(member) if other in left))
+            found = reachable(start, lambda member: (other for other in linked(member, through) if other in left))
             left.difference_update(found)
             sets.append(in_order(found))
     return sets

@@ -1,8 +1,9 @@
 """One service during planning: where it may be, what each place is worth to it, and where it is now."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from allotment.model.placing.offers import Offer, any_offers, bookings_for
@@ -31,6 +32,7 @@ class Member:
         self.service, self.sites, self.name = service, sites, service.name
         self.job = WaitingJob(service.name, service.task, service.spec, order=0, version=0)
         self.needs, self.rules, self.priority = service.spec.needs, service.spec.rules, service.spec.priority
+        self.policy = sites.policy_for(self.rules)
         self.managed = not facts.unmanaged
         # The worth of one replica, wherever it runs.
         self.unit = unit
@@ -117,17 +119,28 @@ class Member:
         replicas = (self.gain(node, index) for node, held in self.bookings.items() for index in range(len(held)))
         return sum(replicas) + sum(map(self.promotion_gain, self.promoted))
 
+    @cached_property
+    def roomless(self) -> Mapping[str, int]:
+        """At most how many replicas each node could have, whatever room it has."""
+        return dict.fromkeys(self.allowed, self.per_node)
+
     def limit_on(self, node: str) -> int:
         return min(self.per_node, self.present[node]) if node in self.sites.closed else self.per_node
 
-    def copies(self, nodes: Iterable[str]) -> dict[str, int]:
+    def ranks(self) -> Mapping[str, float]:
+        """How the policy ranks the nodes that may have room, the lowest first."""
+        if self.rules.oversize:
+            return {node: -self.sites.size(self.sites.rooms[node].usable) for node in self.allowed}
+        return self.sites.cluster.ranked(self.needs, self.policy)
+
+    def copies(self, nodes: Set[str]) -> dict[str, int]:
         """For each node that may have room, at most how many more replicas it could take."""
         rooms, needs = self.sites.rooms, {} if self.rules.oversize else self.needs
         most = 1 if any(rule.kind == "apart" for rule in self.rules.topology) else self.per_node
-        copies = dict.fromkeys(self.sites.with_room(needs, nodes), most)
+        copies = dict.fromkeys(self.ranks().keys() & nodes, most)
         for resource, amount in needs.items() if most > 1 else ():
             copies = {node: min(n, rooms[node].free[resource] // amount) for node, n in copies.items()}
-        for node in copies.keys() & (self.sites.closed | self.bookings.keys()):
+        for node in copies.keys() & {*self.sites.closed, *self.bookings}:
             copies[node] = min(copies[node], self.limit_on(node) - self.on(node))
             if copies[node] <= 0:
                 del copies[node]

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate, combinations
+from math import inf
 from typing import NamedTuple
 
 from allotment.model.service_placing.budget import Budget
@@ -29,12 +30,14 @@ class Options:
     def __init__(self, member: Member, prospects: Mapping[Member, Prospect], budget: Budget) -> None:
         self._member, self._prospect, self._budget = member, prospects[member], budget
         copies, colocation = self._prospect.copies, self._prospect.colocation
-        ties = member.sites.tie_breaks(member.needs, member.rules, copies)
+        ranks = member.ranks()
+        ties = {node: ranks.get(node, inf) for node in copies}
         self._pull = pull = Pull(member, prospects, ties).on if len(copies) > 1 else {}
         notable = member.notable | pull.keys() | colocation.keys()
         self._heap = [
             (-self._gain(node, 0) - pull.get(node, 0) if node in notable else -member.unit, tie, node, 0)
             for node, tie in ties.items()
+            if tie < inf
         ]
         heapq.heapify(self._heap)
         self._slots: list[_Slot] = []

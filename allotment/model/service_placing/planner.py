@@ -14,7 +14,7 @@ from allotment.model.service_placing.links import connect, reachable
 from allotment.model.service_placing.members import Member
 from allotment.model.service_placing.moves import moves_for
 from allotment.model.service_placing.plans import Service, ServicePlan
-from allotment.model.service_placing.reasons import Reasons
+from allotment.model.service_placing.reasons import Known, Reasons
 from allotment.model.service_placing.settling import seat_as_they_are
 from allotment.model.service_placing.sites import Sites
 
@@ -36,7 +36,7 @@ def plan_services(
     defined = {service.name: service for service in services}
     absent = sorted({rule.primary for service in services for rule in service.placement.colocate} - defined.keys())
     stated = [*services, *(Service.of(ServicePlacement(name=name, replicas=0)) for name in absent)]
-    sites = Sites(cluster, {name for service in services for name in service.facts.bookings}, default_policy)
+    sites = Sites(cluster, services, default_policy)
     bookings = {service.name: _own_bookings(cluster, service) for service in stated}
 
     # A search that is cut short might find more if it started from its own result. So that planning twice changes
@@ -53,7 +53,8 @@ def plan_services(
         bookings = {member.name: list(member.lift().bookings) for member in members}
 
     members = [member for member in members if member.name in defined]
-    reasons = {member.name: Reasons(member, tickets, defined) for member in members}
+    known: Known = {}
+    reasons = {member.name: Reasons(member, tickets, defined, known) for member in members}
     for member in members:
         member.service = defined[member.name]
     targets = {}

@@ -93,5 +93,5 @@ def _best_promotions(member: Member, nodes: Set[str], colocation: Mapping[str, i
 
 def at_their_best(members: Sequence[Member]) -> int:
     """A ceiling that ignores capacity, and so costs little."""
-    room = {member: dict.fromkeys(member.allowed, member.per_node) for member in members}
+    room = {member: member.roomless for member in members}
     return sum(prospect.ceiling for prospect in prospects(members, room).values())

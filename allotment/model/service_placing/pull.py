@@ -22,7 +22,12 @@ class Pull:
         self._gather()
         followers = in_order(reachable([member], self._bound_to)[1:])
         load = sum((Counter(follower.needs) for follower in followers), Counter(member.needs))
-        self._roomy = set(member.sites.with_room(load, self._nodes)) if followers else self._nodes
+        self._roomy = (
+            member.sites.cluster.ranked(load, member.policy).keys() & self._nodes if followers else self._nodes
+        )
+        self._notable: set[str] = set()
+        for other in (member, *followers):
+            self._notable.update(other.notable, other.promotion_preference)
         for follower in followers:
             self._roomy = (self._roomy & prospects[follower].copies.keys()) or self._roomy
         if member.promotions:
@@ -42,8 +47,15 @@ class Pull:
     def _best(self, nodes: Iterable[str], count: int, gain: Callable[[str], int]) -> list[str]:
         """Nodes with room for the whole colocated set come first."""
         own, pull, roomy, ties = self._member.gain, self.on, self._roomy, self._ties
-        ranked = ((n not in roomy, -own(n, 0) - pull.get(n, 0) - gain(n), ties[n], n) for n in nodes if n in ties)
-        return [node for *_, node in heapq.nsmallest(count, ranked)]
+        found: list[str] = []
+        for among in (ties.keys() & nodes & roomy, (ties.keys() & nodes) - roomy):
+            # The nodes that nobody has a word on differ only by the policy.
+            plain = heapq.nsmallest(count, ((ties[node], node) for node in among - self._notable - pull.keys()))
+            shortlist = [*(among & {*self._notable, *pull}), *(node for _, node in plain)]
+            found += sorted(shortlist, key=lambda n: (-own(n, 0) - pull.get(n, 0) - gain(n), ties[n], n))
+            if len(found) >= count:
+                break
+        return found[:count]
 
     def _draw(self, nodes: Iterable[str], count: int, gain: Callable[[str], int]) -> None:
         for node in self._best(nodes, count, gain):
@@ -51,7 +63,9 @@ class Pull:
 
     def _follow(self, follower: Member) -> None:
         theirs = self._prospects[follower]
-        self._draw(theirs.copies, follower.max_nodes, lambda node: follower.gain(node, 0))
+        # If it needs all of the member's nodes, spares are marked too, as a topology rule may refuse the first.
+        count = follower.max_nodes * (3 if follower.max_nodes >= self._member.max_nodes else 1)
+        self._draw(theirs.copies, count, lambda node: follower.gain(node, 0))
         if follower.promotions:
             self._draw(theirs.promotable, follower.promotions, follower.promotion_gain)
 

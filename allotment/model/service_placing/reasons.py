@@ -1,7 +1,7 @@
 """Say why replicas cannot run or cannot be promoted, and what each node is worth to a service."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Set
+from collections.abc import Collection, Hashable, Mapping, Set
 
 from allotment.model.placing.explain import _nearest as nearest_miss
 from allotment.model.placing.explain import _refusals as count_refusals
@@ -15,9 +15,16 @@ from allotment.model.views import Refusal
 # Where the rules that only services have rank among those of jobs, by how near a node has come.
 _BEFORE_ALL, _BANNED, _FULL, _COLOCATED, _AFTER_ALL = -4, -3, -2, -1, len(FITTING)
 
+Known = dict[Hashable, dict[str, tuple[int, Miss] | None]]
+
 
 class Reasons:
-    def __init__(self, member: Member, tickets: Collection[str], defined: Collection[str]) -> None:
+    def __init__(self, member: Member, tickets: Collection[str], defined: Collection[str], known: Known) -> None:
+        """`known` is shared by all members, since those of one size and shape miss the same nodes."""
+        needs, rules = tuple(member.needs.items()), member.rules
+        self._known = known.setdefault(
+            (needs, rules.topology, rules.groups, rules.oversize, member.job.spec.tenant), {}
+        )
         self._member, self._defined = member, defined
         self._placement = placement = member.service.placement
         self._ticket = placement.ticket if placement.ticket not in tickets else None
@@ -68,8 +75,12 @@ class Reasons:
                 return _FULL, Miss("max_per_node", f"at max_per_node of {member.per_node}", False)
             if words := self._broken_link(node, None):
                 return _COLOCATED, Miss("colocation", words)
-        found = miss_on(sites.cluster, member.job, sites.rooms[node])
-        return (_BEFORE_ALL, found[1]) if found and (node not in member.matching or node in sites.lost) else found
+        if node not in member.matching or node in sites.lost:
+            found = miss_on(sites.cluster, member.job, sites.rooms[node])
+            return found and (_BEFORE_ALL, found[1])
+        if node not in self._known:
+            self._known[node] = miss_on(sites.cluster, member.job, sites.rooms[node])
+        return self._known[node]
 
     def _broken_link(self, node: str, role: str | None) -> str | None:
         for link, near in self._near.items():

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from allotment.model.service_placing.budget import Budget
-from allotment.model.service_placing.crowding import FEW_NODES, crowded_out, rivals
+from allotment.model.service_placing.crowding import crowded_out, rivals
 from allotment.model.service_placing.links import colocated_sets, linked, worth_of
 from allotment.model.service_placing.members import Member, Seats, put_back
 from allotment.model.service_placing.options import Options
@@ -16,6 +16,7 @@ from allotment.model.service_placing.prospects import Prospect, at_their_best, p
 
 # The search recurses once for each member.
 MAX_MEMBERS = 64
+_FEW_NODES = 32
 
 
 class _Solution(NamedTuple):
@@ -37,8 +38,13 @@ def improve(members: Sequence[Member], budget: Budget) -> bool:
 class _Search:
     def __init__(self, members: Sequence[Member], budget: Budget) -> None:
         self._budget = budget
-        self._room = {member: _room_for(member) for member in members}
-        self._rivals = rivals(members, self._room)
+        self._room = {member: member.copies(member.allowed) for member in members}
+        self._rivals = set(members)
+        # Proving that members do not compete takes a trial on every node, which only a large budget repays.
+        if (trials := sum(map(len, self._room.values()))) < budget.left // 4:
+            budget.spend(trials)
+            self._room = {m: {n: room[n] for n in room if m.offer(n)} for m, room in self._room.items()}
+            self._rivals = rivals(members, self._room)
         # For a part and the seats around it: its best solution, or a worth that it cannot exceed.
         self._known: dict[Hashable, _Solution | int] = {}
 
@@ -62,7 +68,7 @@ class _Search:
 
     def _room_now(self, member: Member) -> Mapping[str, int]:
         room = self._room[member]
-        return member.copies(room) if member in self._rivals and len(room) <= FEW_NODES else room
+        return member.copies(room.keys()) if member in self._rivals and len(room) <= _FEW_NODES else room
 
     def _solve_part(self, part: Mapping[Member, Prospect], floor: int) -> _Solution | None:
         if not self._rivals.isdisjoint(part):
@@ -100,10 +106,3 @@ class _Search:
                     if not could_win(0):
                         break
         return best
-
-
-def _room_for(member: Member) -> dict[str, int]:
-    copies = member.copies(member.allowed)
-    if len(copies) > FEW_NODES:
-        return copies
-    return {node: count for node, count in copies.items() if member.offer(node)}

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from allotment.model.placing.offers import Offer, bookings_for
 from allotment.model.records import Booking
-from allotment.model.service_placing.crowding import crowded_out, openings, seat_one_more
+from allotment.model.service_placing.crowding import crowded_out, fill
 from allotment.model.service_placing.links import permitted
-from allotment.model.service_placing.members import Member, Seats
+from allotment.model.service_placing.members import Member
 from allotment.model.service_placing.options import promote_enough
 
 
@@ -54,12 +54,6 @@ def _seat_again(member: Member, nodes: Iterable[str], promoted: Iterable[str]) -
         promote_enough(member)
 
 
-def return_to(member: Member, seats: Seats) -> None:
-    """Give a member back those of its old seats that are still to be had."""
-    member.lift()
-    _seat_again(member, (booking.node for booking in seats.bookings), seats.promoted)
-
-
 def drop_violators(members: Sequence[Member]) -> None:
     """Stop or demote the replicas that break a hard colocation, and then those that needed them."""
     changed = True
@@ -76,12 +70,9 @@ def drop_violators(members: Sequence[Member]) -> None:
 
 def _make_way_for(member: Member) -> None:
     lifted = {other: other.lift() for other in member.descendants}
-    taken = {booking.node for seats in lifted.values() for booking in seats.bookings}
-    nodes = sorted(openings(member), key=lambda node: (node in taken, -member.gain(node, member.on(node))))
-    while nodes:
-        nodes = [node for node in nodes if seat_one_more(member, node)]
+    fill(member)
     if not member.in_cycle:
         promote_enough(member)
     for other, seats in lifted.items():
-        return_to(other, seats)
+        _seat_again(other, (booking.node for booking in seats.bookings), seats.promoted)
     drop_violators(member.descendants)

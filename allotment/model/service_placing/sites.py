@@ -1,7 +1,7 @@
 """The nodes as the planner sees them: a private copy of the cluster, without pods or the replicas' own bookings."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Set
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 
 from allotment.model.config import Policy
@@ -12,12 +12,18 @@ from allotment.model.placing.rules import fixed_miss
 from allotment.model.placing.topology import domain_of
 from allotment.model.quantities import Amounts
 from allotment.model.records import NodeState
+from allotment.model.service_placing.plans import Service
+from allotment.model.service_placing.vacancies import Vacancies
 from allotment.model.spec import HOST, Rules
+
+# Past this share of a resource, spreading replicas would leave gaps too small for the last of them.
+_SCARCE = 0.75
 
 
 class Sites:
-    def __init__(self, cluster: Occupancy, without: Set[str], default_policy: Policy) -> None:
-        self.cluster = Occupancy()
+    def __init__(self, cluster: Occupancy, services: Sequence[Service], default_policy: Policy) -> None:
+        without = {name for service in services for name in service.facts.bookings}
+        self.cluster = Vacancies()
         self.cluster.set_config(cluster.config)
         for node in cluster.nodes.values():
             if not node.spec.container_group:
@@ -31,8 +37,9 @@ class Sites:
         # These keep the replicas that they have, and take no more.
         self.closed = self._in_state(NodeState.CORDONED, NodeState.UNHEALTHY)
         self.lost = self._in_state(NodeState.LOST)
-        self.largest: dict[str, int] = {}
+        self.cluster.scarce = self._mostly_wanted(services)
         self._policy = cluster.config.policy or default_policy
+        self._matching: dict[tuple[str, Rules], set[str]] = {}
         self._domains: dict[str, dict[str | None, set[str]]] = {}
         # Rules are tried once for all the nodes that differ only in name and size.
         alike = defaultdict(list)
@@ -40,8 +47,6 @@ class Sites:
             spec = room.node.spec
             labels = frozenset(spec.labels.items())
             alike[spec.tasks, spec.allow_commands, spec.role, spec.dedicated, room.groups, labels].append(name)
-            for resource, amount in room.usable.items():
-                self.largest[resource] = max(self.largest.get(resource, 1), amount)
         self.kinds = [(self.rooms[names[0]], names) for names in alike.values()]
 
     def _in_state(self, *states: NodeState) -> frozenset[str]:
@@ -49,9 +54,11 @@ class Sites:
 
     def matching(self, task: str, rules: Rules) -> set[str]:
         """The nodes that pass the rules which do not depend on load or state."""
-        nameless = replace(rules, nodes=frozenset(), avoid_nodes=frozenset())
-        found = set().union(*(names for room, names in self.kinds if not fixed_miss(task, nameless, room)))
-        return (found & rules.nodes if rules.nodes else found) - rules.avoid_nodes
+        if (task, rules) not in self._matching:
+            nameless = replace(rules, nodes=frozenset(), avoid_nodes=frozenset())
+            found = set().union(*(names for room, names in self.kinds if not fixed_miss(task, nameless, room)))
+            self._matching[task, rules] = (found & rules.nodes if rules.nodes else found) - rules.avoid_nodes
+        return self._matching[task, rules]
 
     def preferences(self, wishes: Iterable[Preference]) -> dict[str, int]:
         scores: defaultdict[str, int] = defaultdict(int)
@@ -82,28 +89,16 @@ class Sites:
         return set().union(*(domains[value] for value in values))
 
     def size(self, needs: Amounts) -> float:
-        return sum(amount / self.largest.get(resource, 1) for resource, amount in sorted(needs.items()))
+        return sum(amount / self.cluster.largest.get(resource, 1) for resource, amount in sorted(needs.items()))
 
-    def with_room(self, needs: Amounts, nodes: Iterable[str]) -> list[str]:
-        """A quick first sieve. The hard rules have the last word."""
-        rooms, found = self.rooms, list(nodes)
-        for resource, amount in needs.items():
-            found = [name for name in found if rooms[name].free.get(resource, 0) >= amount]
-        return found
+    def policy_for(self, rules: Rules) -> Policy:
+        group = (self.cluster.config.groups or {}).get(rules.groups[0]) if rules.groups else None
+        return (group and group.policy) or self._policy
 
-    def tie_breaks(self, needs: Amounts, rules: Rules, nodes: Collection[str]) -> dict[str, float]:
-        """Rank nodes by the policy, the lowest first."""
-        rooms, groups = self.rooms, self.cluster.config.groups or {}
-        group = groups.get(rules.groups[0]) if rules.groups else None
-        policy = Policy.SPREAD if rules.oversize else (group and group.policy) or self._policy
-        sign = -1 if policy is Policy.PACK else 1
-        if policy is Policy.FEWEST or not needs:
-            return {name: sign * rooms[name].jobs for name in nodes}
-        ranks = dict.fromkeys(nodes, 0.0)
-        for resource in sorted(needs):
-            share = sign / self.largest.get(resource, 1)
-            ranks = {name: rank - share * rooms[name].free.get(resource, 0) for name, rank in ranks.items()}
-        if policy is Policy.FIT and "gpu" in self.largest and "gpu" not in needs:
-            # A replica stays for long, so it would strand the devices for long.
-            ranks = {name: rank + len(needs) * bool(rooms[name].devices) for name, rank in ranks.items()}
-        return ranks
+    def _mostly_wanted(self, services: Sequence[Service]) -> bool:
+        wanted: Counter[str] = Counter()
+        for service in services:
+            count = service.placement.replicas if isinstance(service.placement.replicas, int) else len(self.ready)
+            wanted.update({resource: count * amount for resource, amount in service.spec.needs.items()})
+        free = {resource: sum(self.rooms[name].free.get(resource, 0) for name in self.ready) for resource in wanted}
+        return any(0 < _SCARCE * free[resource] < amount for resource, amount in wanted.items())
