@@ -81,6 +81,8 @@ class Job:
         detail = ", being cancelled" if "stop" in fields else f": {_cause(fields)}" if "reason" in fields else ""
         if not state.final and "stop" not in fields:
             detail = f": {explain_choice(decoding.choice(fields))}"
+            if fields.get("reason") == "pod_starting":
+                detail += f"; {fields['message']}"
             if state is JobState.PLACED and "gang" in fields:
                 detail += "; it starts when every member of its gang has a process ready"
         reason = fields.get("reason", state) if state.final else state

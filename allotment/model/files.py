@@ -147,6 +147,7 @@ def _file(document: dict[str, Any], file_name: str, applying: bool) -> File:
     with pointing_at(file_name):
         for section in NAMED_SECTIONS:
             _refuse_blanks(section, document.get(section))
+        _type_pod_templates(document.get("groups"))
         # The entries are converted one by one later, so that an error can name its entry.
         listed = {name: document.pop(name) for name in SECTIONS if isinstance(document.get(name), list)}
         settings = validated(_Sections, documents.as_text(document, "") | listed)
@@ -162,6 +163,13 @@ def _refuse_blanks(section: str, entries: Any) -> None:
         if entry == "":
             advice = f"write {{}} for no settings, or null to remove the {section.removesuffix('s')}"
             raise InvalidInput(f"{section}.{name:.80}: is blank; {advice}")
+
+
+def _type_pod_templates(groups: Any) -> None:
+    """A template goes to Kubernetes, which tells 1000 from "1000"."""
+    for name, group in groups.items() if isinstance(groups, dict) else ():
+        if isinstance(group, dict) and isinstance(pods := group.get("pods"), dict) and "template" in pods:
+            pods["template"] = documents.as_values(pods["template"], f"groups.{name:.80}.pods.template")
 
 
 def _entries(name: str, given: list[Any], file_name: str, applying: bool) -> Entries:
