@@ -1,4 +1,4 @@
-"""The part of `allot apply` that submits a file's jobs and sets its configuration."""
+"""The part of `allot apply` that submits a file's jobs and workflows, and sets its configuration."""
 
 import sys
 from collections import Counter
@@ -14,6 +14,7 @@ from allotment.client.job import Job, each_completed
 from allotment.client.requests import new_jobs, submit_jobs
 from allotment.model.config import ClusterConfig
 from allotment.model.files import JobFile
+from allotment.model.prerequisites import WORKFLOW
 from allotment.model.quantities import plain_amounts
 from allotment.model.records import JobState
 from allotment.model.views import JobInfo
@@ -24,7 +25,7 @@ MAX_FAILURES_SHOWN = 20
 
 
 def prepare_jobs(given: Given, file: JobFile) -> Callable[[], "AppliedJobs"]:
-    return partial(AppliedJobs, given, file.config, new_jobs(given.store, file.jobs, file.places))
+    return partial(AppliedJobs, given, file.config, new_jobs(given.store, file.steps))
 
 
 class AppliedJobs:
@@ -34,30 +35,39 @@ class AppliedJobs:
             cluster.configure(given.store, change)
         self._store = given.store
         self._config = config
-        self._names = [job.name for job in jobs]
-        self._jobs = [given.client._handle(*ids) for ids in submit_jobs(given.store, jobs, change)]
+        self._submitted = submit_jobs(given.store, jobs, change)
+        self._jobs = [given.client._handle(job.id, job.task_id) for job in self._submitted]
+        self._members = [job.id for job in jobs if job.root]
         self._ended: dict[Job, JobInfo] = {}
 
     def announce(self, as_json: bool) -> None:
         if not as_json:
-            for job, name in zip(self._jobs, self._names, strict=True):
-                say(f"{job.id} {name or ''}".rstrip())
-            submitted = [f"submitted {counted(len(self._jobs), 'job')}"] if self._jobs else []
+            for job in self._submitted:
+                say(f"{job.id} {job.name or ''}".rstrip())
+            kinds = Counter(_noun(job.task) for job in self._submitted)
+            submitted = [f"submitted {counted(count, noun)}" for noun, count in kinds.items()]
             if done := [*submitted, *_changes(self._config)]:
                 tell("; ".join(done))
-        warn_of_stuck_jobs(self._store, [job.id for job in self._jobs], expect_whole_gangs=True)
+        warn_of_stuck_jobs(self._store, [*(job.id for job in self._jobs), *self._members], expect_whole_gangs=True)
 
     def wait(self, as_json: bool) -> bool:
         ended = self._ended = _wait_for(self._jobs)
-        if ended and not as_json:
-            say(f"{counted(len(ended), 'job')}: {tally(Counter(info.state for info in ended.values()))}")
+        for noun in () if as_json else ("job", "workflow"):
+            if states := [info.state for info in ended.values() if _noun(info.task) == noun]:
+                say(f"{counted(len(states), noun)}: {tally(Counter(states))}")
         # A job is skipped either after a failure, which counts by itself, or for want of one.
         failures = [ended[job] for job in self._jobs if ended[job].state in (JobState.FAILED, JobState.CANCELLED)]
         _tell_failures(failures)
         return not failures
 
     def report(self) -> dict[str, Any]:
-        return {"policy": self._config.policy, "jobs": [self._ended.get(job) or job.info() for job in self._jobs]}
+        infos = [self._ended.get(job) or job.info() for job in self._jobs]
+        listed = {f"{noun}s": [info for info in infos if _noun(info.task) == noun] for noun in ("job", "workflow")}
+        return {"policy": self._config.policy, **listed}
+
+
+def _noun(task: str | None) -> str:
+    return "workflow" if task == WORKFLOW else "job"
 
 
 def _changes(change: ClusterConfig) -> Iterator[str]:
@@ -90,6 +100,6 @@ def _wait_for(submitted: list[Job]) -> dict[Job, JobInfo]:
 
 def _tell_failures(failures: list[JobInfo]) -> None:
     for info in failures[:MAX_FAILURES_SHOWN]:
-        tell(f"job {info.name or info.id} {info.state}: {clipped(cause(info.reason, info.message))}")
+        tell(f"{_noun(info.task)} {info.name or info.id} {info.state}: {clipped(cause(info.reason, info.message))}")
     if len(failures) > MAX_FAILURES_SHOWN:
         tell(f"and {len(failures) - MAX_FAILURES_SHOWN} more; see `allot jobs --state failed,cancelled`")

@@ -10,6 +10,7 @@ from allotment.cli.flags import Given, Json, connected
 from allotment.cli.text import counted, say, say_json, tell
 from allotment.client.job import Job
 from allotment.model.errors import InvalidInput, UnknownJob
+from allotment.model.prerequisites import WORKFLOW
 from allotment.model.quantities import parse_duration
 from allotment.model.records import JobState
 from allotment.model.views import NodeInfo
@@ -17,7 +18,7 @@ from allotment.store import jobs
 
 DRAIN_POLL = 0.2
 _FINAL = [state for state in JobState if state.final]
-_IDS_HELP = "Job ids or Celery task ids, or the start of each."
+_IDS_HELP = "Ids or the start of each, or the names of workflows."
 
 NodeName = Annotated[str, typer.Argument(metavar="NODE", help="The node's name.")]
 
@@ -49,7 +50,7 @@ def _find(given: Given, texts: list[str]) -> list[Work]:
 def cancel(
     given: Given, ids: Annotated[list[str], typer.Argument(metavar="ID...", help=_IDS_HELP)], as_json: Json = False
 ) -> None:
-    """Cancel jobs. A running one is stopped, with all of its processes."""
+    """Cancel jobs or workflows. A running one is stopped, with all of its processes."""
     outcomes = [(job.id, job.cancel(), job.state) for job in _find(given, ids)]
     if as_json:
         say_json([{"id": job_id, "cancelled": changed, "state": state} for job_id, changed, state in outcomes])
@@ -68,7 +69,7 @@ def retry(
     failed: Annotated[bool, typer.Option("--failed", help="Every failed job.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Run failed jobs again, with all of their attempts."""
+    """Run failed jobs again, with all of their attempts, or a workflow from its failed jobs."""
     if bool(ids) == failed:
         raise InvalidInput("give either ids or --failed")
     retried = _retry_named(given, ids) if ids else _retry_all(given)
@@ -83,10 +84,10 @@ def retry(
 
 def _retry_named(given: Given, prefixes: list[str]) -> list[str]:
     found = _find(given, prefixes)
-    latest = {info.id: info.state for info in (job.info() for job in found if isinstance(job, Job))}
-    for job_id, state in latest.items():
-        if state is not JobState.FAILED:
-            raise InvalidInput(f"job {job_id} is {state}, and only a failed job can be retried")
+    latest = {info.id: info for info in (job.info() for job in found if isinstance(job, Job))}
+    for info in latest.values():
+        if info.state is not JobState.FAILED and (info.task, info.state) != (WORKFLOW, JobState.CANCELLED):
+            raise InvalidInput(f"job {info.id} is {info.state}, and only a failed job can be retried")
     others = [work for work in found if not isinstance(work, Job)]
     for work in others:
         work.retry()

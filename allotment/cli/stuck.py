@@ -5,6 +5,7 @@ from itertools import islice
 
 from allotment.cli.text import counted, tell
 from allotment.model.placing.explain import explain_waiting
+from allotment.model.prerequisites import APPROVAL, WORKFLOW
 from allotment.model.records import JobState, WaitingJob
 from allotment.model.views import Explanation
 from allotment.store import cluster, decoding, jobs
@@ -21,7 +22,7 @@ def warn_of_stuck_jobs(store: Store, job_ids: Sequence[str], expect_whole_gangs:
     stuck = 0
     for start in range(0, len(job_ids), jobs.PAGE):
         for fields in jobs.read_many(store, [job_id.encode() for job_id in job_ids[start : start + jobs.PAGE]]):
-            if fields["state"] != JobState.WAITING:
+            if fields["state"] != JobState.WAITING or fields["task"] in (WORKFLOW, APPROVAL):
                 continue
             job = decoding.waiting_job(fields)
             if expect_whole_gangs and job.gang and not job.gang.quorum:

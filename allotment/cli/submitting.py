@@ -72,6 +72,10 @@ def submit(
         str | None, _option("--max-attempts", "N", "Starts allowed across lost nodes and crashes.")
     ] = None,
     timeout: Annotated[str | None, _option("--timeout", "DURATION", "The limit on its running time.")] = None,
+    after: Annotated[
+        list[str] | None, _option("--after", "ID[@WHEN]", "Wait for this job's success, failure or always. Repeatable.")
+    ] = None,
+    join: Annotated[str | None, _option("--join", "RULE", "Whether all or any of those must end as asked.")] = None,
     id: Annotated[str | None, _option("--id", "TEXT", "Submitting this id again returns the same job.")] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Then print its result or output.")] = False,
     as_json: Json = False,
@@ -100,6 +104,8 @@ def submit(
         "mutex": mutex,
         "max_attempts": max_attempts,
         "timeout": timeout,
+        "after": [_parent(given, text) for text in after or ()] or None,
+        "join": join,
         "id": id,
     }
     request = validated(JobRequest, {field: value for field, value in fields.items() if value is not None})
@@ -160,6 +166,13 @@ def _preferences(texts: list[str]) -> list[Any]:
 def _domains(texts: list[str] | None) -> list[dict[str, str]] | None:
     parts = [text.rsplit("@", 1) for text in texts or ()]
     return [dict(zip(("key", "level"), part, strict=False)) for part in parts] or None
+
+
+def _parent(given: Given, text: str) -> dict[str, str]:
+    job, _, when = text.rpartition("@")
+    if when.lower() not in ("success", "failure", "always") or not job:
+        job, when = text, "success"
+    return {"job": given.job(job).id, "when": when}
 
 
 def _gang(text: str) -> dict[str, str]:

@@ -12,6 +12,8 @@ from allotment.client.messages import Outgoing
 from allotment.client.registry import describe_task
 from allotment.model.errors import InvalidInput, Unavailable
 from allotment.model.options import KEY_FIELDS, Layer, merge
+from allotment.model.prerequisites import Awaited
+from allotment.model.request import without_edges
 from allotment.model.spec import SenderOptions, TaskEntry, resolve
 from allotment.store import submission
 from allotment.store.connection import Store
@@ -72,6 +74,7 @@ class Adoption:
             wrapped = self._find_entry(_working_task(message), look_up) if message.task in _WRAPPERS else None
         except Unavailable as error:
             raise Unavailable(str(error), (job_id,)) from None
+        after, call = Awaited.of_options(call.get("scheduling", {})), without_edges(call)
         if wrapped:
             # A key would name the arguments of one item, and this job has many.
             call = merge([wrapped.options, {"scheduling": dict.fromkeys(_keys_with_arguments(wrapped))}, call])
@@ -86,6 +89,7 @@ class Adoption:
             resolved=entry is not None,
             not_before=message.time_of("eta"),
             expires_at=message.time_of("expires"),
+            after=after,
         )
 
     def _find_entry(self, name: str, look_up: bool) -> TaskEntry | None:

@@ -11,9 +11,10 @@ from allotment.client.watcher import Watcher
 from allotment.model.errors import AllotmentError, InvalidInput, JobFailed, Unavailable, WaitTimeout
 from allotment.model.payload import JSON
 from allotment.model.placing.explain import explain_choice, explain_waiting
+from allotment.model.prerequisites import APPROVAL, MAX_NAMED, WORKFLOW
 from allotment.model.records import COMMAND, JobState
 from allotment.model.views import Explanation, HistoryEntry, JobInfo
-from allotment.store import cluster, decoding, jobs
+from allotment.store import cluster, decoding, jobs, workflows
 from allotment.store.connection import Store
 
 
@@ -63,7 +64,7 @@ class Job:
         return jobs.cancel(self._store, self.id)
 
     def retry(self) -> None:
-        """Run a failed job again, with all of its attempts."""
+        """Run a failed job again, with all of its attempts, and let the jobs that were skipped after it wait again."""
         jobs.replay(self._store, self.id)
 
     def history(self) -> list[HistoryEntry]:
@@ -72,11 +73,17 @@ class Job:
     def why(self) -> Explanation:
         stored = jobs.find(self._store, self.id)
         fields, state = stored.fields, stored.state
+        held = None if state.final or "stop" in fields else workflows.holdup(self._store, fields, stored.read_at)
+        if held and fields["task"] in (WORKFLOW, APPROVAL):
+            return _with_approvals(held, list(workflows.open_approvals(self._store, stored)))
         if state is JobState.WAITING:
             job = decoding.waiting_job(fields)
             has_dispatcher = cluster.leader(self._store) is not None
             gang = jobs.waiting_gang(self._store, job)
-            return explain_waiting(job, cluster.occupancy(self._store), stored.read_at, has_dispatcher, gang)
+            why = explain_waiting(job, cluster.occupancy(self._store), stored.read_at, has_dispatcher, gang)
+            if held and not why.feasible:
+                return why.model_copy(update={"message": f"{held}; and then it is {why}"})
+            return held or why
         where = f" on {fields['node']}" if "node" in fields else ""
         detail = ", being cancelled" if "stop" in fields else f": {_cause(fields)}" if "reason" in fields else ""
         if not state.final and "stop" not in fields:
@@ -111,6 +118,13 @@ class Job:
         except Unavailable as error:
             status = str(error)
         return WaitTimeout(f"job {self.id} did not finish in {timeout:g} s: {status}")
+
+
+def _with_approvals(why: Explanation, approvals: list[str]) -> Explanation:
+    if not approvals:
+        return why
+    message = f"{why}; approval is awaited for {', '.join(approvals[:MAX_NAMED])}"
+    return why.model_copy(update={"reason": "approval", "message": message})
 
 
 def _cause(fields: decoding.Fields) -> str:

@@ -1,9 +1,9 @@
 """Turn requests made without the app into jobs."""
 
 import socket
-import uuid
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from celery.utils.saferepr import saferepr
 from kombu.utils import json
@@ -11,46 +11,82 @@ from kombu.utils import json
 from allotment.model.config import ClusterConfig
 from allotment.model.errors import InvalidInput, Unavailable
 from allotment.model.payload import JSON, Blob
+from allotment.model.prerequisites import APPROVAL, WORKFLOW
 from allotment.model.records import COMMAND
 from allotment.model.request import JobRequest
 from allotment.model.spec import SenderOptions, TaskEntry, resolve
-from allotment.model.validation import validated
+from allotment.model.workflows import Linker, Step, WorkflowRequest, new_step
 from allotment.store import submission
 from allotment.store.connection import Store
 
-Request = JobRequest | Mapping[str, Any]
+Request = JobRequest | WorkflowRequest | Mapping[str, Any]
 MAX_REPR = 1024
 
 
+class Submitted(NamedTuple):
+    id: str
+    task_id: str
+    task: str
+    name: str | None
+
+
 def submit_requests(store: Store, requests: Iterable[Request]) -> list[tuple[str, str]]:
-    """Check every request, then store them all. Return each job's id and task id."""
-    return submit_jobs(store, new_jobs(store, requests))
+    return [job[:2] for job in submit_work(store, requests)]
+
+
+def submit_work(store: Store, requests: Iterable[Request]) -> list[Submitted]:
+    """Check every request, then store them all."""
+    unchecked, linker = list(requests), Linker(JobRequest)
+    places = [f"jobs[{index}]" if len(unchecked) > 1 else "" for index in range(len(unchecked))]
+    try:
+        entries = [new_step(linker.checked(*entry), entry[1]) for entry in zip(unchecked, places, strict=True)]
+        return submit_jobs(store, new_jobs(store, linker.link(entries, closed=False)))
+    except InvalidInput as error:
+        raise InvalidInput(str(error).removeprefix(": ")) from None
 
 
 def submit_jobs(
     store: Store, jobs: Sequence[submission.NewJob], config: ClusterConfig | None = None
-) -> list[tuple[str, str]]:
-    return list(zip((job.id for job in jobs), submission.submit(store, jobs, config), strict=True))
+) -> list[Submitted]:
+    """Return those that are not members of a workflow."""
+    return [
+        Submitted(task_id if job.shared else job.id, task_id, job.task, job.name)
+        for job, task_id in zip(jobs, submission.submit(store, jobs, config), strict=True)
+        if not job.root
+    ]
 
 
-def new_jobs(store: Store, requests: Iterable[Request], places: Sequence[str] = ()) -> list[submission.NewJob]:
-    """Check every request and store nothing. `places` name them in errors."""
-    unchecked = list(requests)
-    places = places or [f"jobs[{index}]" if len(unchecked) > 1 else "" for index in range(len(unchecked))]
-    checked = [validated(JobRequest, request, place) for request, place in zip(unchecked, places, strict=True)]
-    job_ids = [request.id or str(uuid.uuid4()) for request in checked]
+def new_jobs(store: Store, steps: Sequence[Step[JobRequest]]) -> list[submission.NewJob]:
+    """Check every step against its task's options, and store nothing."""
+    tasks = {step.request.task for step in steps if isinstance(step.request, JobRequest) and step.request.task}
     try:
-        entries = submission.registered_tasks(store, {request.task for request in checked if request.task})
+        entries = submission.registered_tasks(store, tasks)
     except Unavailable as error:
-        raise Unavailable(str(error), tuple(job_ids)) from None
+        raise Unavailable(str(error), tuple(step.id for step in steps if not step.root)) from None
     jobs = []
-    for job_id, request, place in zip(job_ids, checked, places, strict=True):
+    for step in steps:
         try:
-            jobs.append(new_job(job_id, request, entries.get(request.task) if request.task else TaskEntry()))
+            jobs.append(_job_of(step, entries))
             submission.check_payload(store, jobs[-1])
         except InvalidInput as error:
-            raise InvalidInput(f"{place}: {error}".removeprefix(": ")) from None
+            raise InvalidInput(f"{step.place}: {error}") from None
     return jobs
+
+
+def _job_of(step: Step[JobRequest], entries: Mapping[str, TaskEntry]) -> submission.NewJob:
+    request, shared = step.request, None
+    if isinstance(request, WorkflowRequest) or request.approval:
+        task = WORKFLOW if isinstance(request, WorkflowRequest) else APPROVAL
+        options = SenderOptions(call={"needs": {}})
+        spec = resolve(options, TaskEntry(), (), {})
+        job = submission.NewJob(step.id, task, step.id, spec, options.to_json(), b"", name=request.name)
+    else:
+        job = new_job(step.id, request, entries.get(request.task) if request.task else TaskEntry())
+        shared = request.shared
+    if not (step.after or shared):
+        return job
+    owner = f"workflow:{step.root}" if step.root and not shared else None
+    return replace(job, after=step.after, shared=shared, root=step.root, owner=owner)
 
 
 def new_job(job_id: str, request: JobRequest, entry: TaskEntry | None) -> submission.NewJob:

@@ -5,15 +5,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, NamedTuple
 
-from pydantic import create_model
+from pydantic import Field, create_model
 
 from allotment.model import documents
 from allotment.model.config import NAMED_SECTIONS, ClusterConfig
 from allotment.model.errors import InvalidInput
 from allotment.model.file_entries import SIMULATED_FIELDS, JobEntry, NodeEntry
+from allotment.model.prerequisites import APPROVAL, WORKFLOW, Awaited
 from allotment.model.quantities import format_size
 from allotment.model.request import JobRequest
-from allotment.model.validation import Strict, validated
+from allotment.model.services.definition import ServiceDefinition
+from allotment.model.validation import Name, Strict, validated
+from allotment.model.workflows import Linker, Step, WorkflowRequest, new_step
 
 
 class Section(NamedTuple):
@@ -33,6 +36,8 @@ class Section(NamedTuple):
 SECTIONS = {
     "nodes": Section("node", None, NodeEntry),
     "jobs": Section("job", JobRequest, JobEntry),
+    "workflows": Section("workflow", WorkflowRequest, WorkflowRequest, nested=("jobs",)),
+    "services": Section("service", ServiceDefinition, None),
 }
 
 _NOT_APPLIED = {
@@ -46,6 +51,8 @@ _ENTRY_DEPTH = 2  # The file's mapping, and the list of entries.
 
 class _Settings(ClusterConfig):
     """All of a file that is not a list of entries."""
+
+    tickets: dict[Name, bool] | None = Field(None, description="Whether each ticket is held.")
 
     @property
     def change(self) -> ClusterConfig:
@@ -73,6 +80,7 @@ class File:
     name: str = ""
     config: ClusterConfig = field(default_factory=ClusterConfig)
     sections: Mapping[str, Entries] = field(default_factory=dict)
+    tickets: Mapping[str, bool] = field(default_factory=dict)
 
     def section(self, name: str) -> Entries:
         return self.sections.get(name) or Entries([], [])
@@ -80,17 +88,26 @@ class File:
 
 @dataclass(frozen=True, slots=True)
 class JobFile(File):
-    jobs: list[JobRequest] = field(default_factory=list)
-    places: list[str] = field(default_factory=list)
+    """`steps` are the jobs, and then each workflow with its members."""
+
+    steps: list[Step[JobRequest]] = field(default_factory=list)
+
+    @property
+    def jobs(self) -> list[JobRequest]:
+        return self.section("jobs").models
 
 
 @dataclass(frozen=True, slots=True)
 class PlanFile(File):
-    """`nodes` is None if the file has no such section, and so means the live cluster."""
+    """`nodes` is None if the file has no such section, and so means the live cluster.
+
+    Workflows and their members are among `jobs`, a member as WORKFLOW/NAME. `awaited` has the edges, by those names.
+    """
 
     nodes: list[NodeEntry] | None = None
     jobs: list[JobEntry] = field(default_factory=list)
     places: list[str] = field(default_factory=list)
+    awaited: Mapping[str, Awaited] = field(default_factory=dict)
 
 
 def read_job_file(stream: BinaryIO, name: str) -> JobFile:
@@ -102,7 +119,8 @@ def read_job_file(stream: BinaryIO, name: str) -> JobFile:
                 "start each with `allot node`"
             )
     file = _file(document, name, applying=True)
-    return JobFile(name, file.config, file.sections, *file.section("jobs"))
+    steps = Linker(JobRequest).link([new_step(*entry) for entry in _work(file)], closed=True)
+    return JobFile(name, file.config, file.sections, file.tickets, steps)
 
 
 def read_plan_file(stream: BinaryIO, name: str) -> PlanFile:
@@ -112,7 +130,23 @@ def read_plan_file(stream: BinaryIO, name: str) -> PlanFile:
             raise InvalidInput("nodes: is empty; list some, or remove it to plan on the live cluster")
     file = _file(document, name, applying=False)
     nodes = file.section("nodes").models if "nodes" in file.sections else None
-    return PlanFile(name, file.config, file.sections, nodes, *file.section("jobs"))
+    named = [Step(job.name or job.id or f"jobs[{i}]", job, place) for i, (job, place) in enumerate(_work(file))]
+    steps = Linker(JobEntry, member_id="{}/{}".format).link(named, closed=True)
+    jobs, places = [_planned(step) for step in steps], [step.place for step in steps]
+    awaited = {step.id: step.after for step in steps if step.after}
+    return PlanFile(name, file.config, file.sections, file.tickets, nodes, jobs, places, awaited)
+
+
+def _work(file: File) -> Iterator[tuple[Any, str]]:
+    for section in ("jobs", "workflows"):
+        yield from zip(*file.section(section), strict=True)
+
+
+def _planned(step: Step[JobEntry]) -> JobEntry:
+    if isinstance(step.request, WorkflowRequest):
+        return JobEntry(needs={}).model_copy(update={"name": step.id, "task": WORKFLOW})
+    approval = {"task": APPROVAL, "needs": {}} if step.request.approval else {}
+    return step.request.model_copy(update={"name": step.id, **approval}) if step.root else step.request
 
 
 @contextmanager
@@ -154,7 +188,7 @@ def _file(document: dict[str, Any], file_name: str, applying: bool) -> File:
         if all(value is None for _, value in settings):
             raise InvalidInput("has neither jobs nor a policy, groups or a control cost")
     sections = {name: _entries(name, given, file_name, applying) for name, given in listed.items()}
-    return File(file_name, settings.change, sections)
+    return File(file_name, settings.change, sections, settings.tickets or {})
 
 
 def _refuse_blanks(section: str, entries: Any) -> None:

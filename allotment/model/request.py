@@ -5,7 +5,8 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from allotment.model.options import CheckedAmounts, Layer, Scheduling, parse_layer
-from allotment.model.validation import Text
+from allotment.model.prerequisites import APPROVAL, WORKFLOW, Join, Parents
+from allotment.model.validation import Duration, Strict, Text
 
 
 def _check_command(command: list[str]) -> list[str]:
@@ -15,6 +16,14 @@ def _check_command(command: list[str]) -> list[str]:
 
 
 Command = Annotated[list[str], AfterValidator(_check_command)]
+_APPROVAL_FIELDS = ("name", "approval", "after", "join", "timeout")
+
+
+class Sharing(Strict):
+    """One job serves all that submit this key while it is unfinished, or succeeded less than `fresh_for` ago."""
+
+    key: Text
+    fresh_for: Duration = 0
 
 
 class JobRequest(Scheduling):
@@ -26,14 +35,35 @@ class JobRequest(Scheduling):
     kwargs: dict[str, Any] = Field(default_factory=dict)
     command: Command | None = None
     needs: CheckedAmounts | None = None
+    after: Parents | None = None
+    join: Join | None = None
+    shared: Sharing | None = None
+    approval: bool | None = Field(None, description="In a workflow: run nothing, and wait for `allot approve`.")
 
     @model_validator(mode="after")
     def _runs_one_thing(self) -> Self:
-        if (self.task is None) == (self.command is None):
+        if (self.task is None) == (self.command is None) and not self.approval:
             raise ValueError("give either task or command")
         if self.command and (self.args or self.kwargs):
             raise ValueError("args and kwargs are for a task; put a command's arguments in its list")
         return self
 
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        if self.task in (WORKFLOW, APPROVAL):
+            raise ValueError(f"task: the name {self.task} is reserved")
+        if self.approval and (extra := [name for name, value in self if value and name not in _APPROVAL_FIELDS]):
+            raise ValueError(f"{extra[0]}: an approval runs nothing; its fields are {', '.join(_APPROVAL_FIELDS)}")
+        if self.shared and (extra := [name for name in ("after", "id", "gang") if getattr(self, name)]):
+            raise ValueError(f"{extra[0]}: a shared job serves others too, so it cannot have one")
+        return self
+
     def layer(self) -> Layer:
-        return parse_layer(self.needs, self)
+        return without_edges(parse_layer(self.needs, self))
+
+
+def without_edges(layer: Layer) -> Layer:
+    """`after` and `join` are stored apart from the options, which like jobs share and a retry inherits."""
+    if "scheduling" not in layer:
+        return layer
+    return layer | {"scheduling": {k: v for k, v in layer["scheduling"].items() if k not in ("after", "join")}}

@@ -8,7 +8,9 @@ from itertools import islice
 
 from allotment.model.errors import InvalidInput, Unavailable, UnknownJob
 from allotment.model.payload import Blob
+from allotment.model.prerequisites import WORKFLOW, Awaited
 from allotment.model.records import JobState, WaitingJob
+from allotment.model.validation import suggestion
 from allotment.model.views import HistoryEntry, JobInfo
 from allotment.store import decoding
 from allotment.store.connection import MAX_BLOCK, Store
@@ -45,16 +47,49 @@ def find(store: Store, job_id: str, with_outcome: bool = False) -> StoredJob:
 
 
 def complete_id(store: Store, prefix: str) -> str:
-    """Return the one job or task id that is or starts with `prefix`."""
+    """Return the one job or task id that is or starts with `prefix`. It may also be a workflow's name, or NAME/STEP."""
     start = prefix.encode(errors="replace")
     with store.redis() as client:
         found = client.zrangebylex(store.key("ids"), b"[" + start, b"(" + start + b"\xff", 0, 5) if prefix else []
     matches: list[str] = [match.decode() for match in found]
+    if prefix not in matches and (run_id := _run_named(store, prefix)):
+        return run_id
     if not matches:
-        raise _unknown(prefix)
+        if "/" not in prefix:
+            raise _unknown(prefix)
+        workflow, _, path = prefix.partition("/")
+        return member_id(store, complete_id(store, workflow), path)
     if len(matches) > 1 and matches[0] != prefix:
         raise InvalidInput(f"{prefix!r} starts several ids, such as {', '.join(matches)}")
     return matches[0]
+
+
+def _run_named(store: Store, name: str) -> str | None:
+    """A workflow's name means its one unfinished run, or else the latest."""
+    with store.redis() as client:
+        runs = store.key("runs", name).encode(errors="replace")
+        unfinished, latest = client.pipeline().zinter([runs, store.key("active")]).zrange(runs, -1, -1).execute()
+    if len(unfinished) > 1:
+        some = b", ".join(unfinished[:5]).decode()
+        raise InvalidInput(f"workflow {name} has {len(unfinished)} unfinished runs; give the id of one, such as {some}")
+    return next((run_id.decode() for run_id in unfinished or latest), None)
+
+
+def member_id(store: Store, workflow_id: str, path: str) -> str:
+    """Return the task id of a workflow's member, which for one of a nested workflow is given as OUTER/INNER."""
+    fields = find(store, workflow_id).fields
+    members = {edge.label: edge.parent for edge in (Awaited.of_record(fields) or Awaited()).members}
+    outer, _, inner = path.partition("/")
+    if path in members:
+        return members[path]
+    if inner and outer in members:
+        return member_id(store, members[outer], inner)
+    raise UnknownJob(f"{fields.get('name', workflow_id)} has no job {path!r:.140}{suggestion(path, members)}")
+
+
+def awaits_dispatcher(fields: decoding.Fields) -> bool:
+    """A workflow that runs still waits for its verdict."""
+    return fields["state"] == JobState.WAITING or (fields["state"] == JobState.RUNNING and fields["task"] == WORKFLOW)
 
 
 def read_many(store: Store, job_ids: Sequence[bytes]) -> list[decoding.Fields]:
@@ -130,14 +165,17 @@ def cancel(store: Store, job_id: str, reason: str = "cancelled", running: bool =
 def replay(store: Store, job_id: str) -> None:
     # Settling takes milliseconds, and its late write would hide the replay's result.
     deadline = time.monotonic() + store.settings.redis_timeout
-    while (verdict := store.run("replay", {"id": job_id}).decode()) == "settling":
+    while (answer := [part.decode() for part in store.run("replay", {"id": job_id})]) == ["settling"]:
         if time.monotonic() > deadline:
             raise Unavailable(f"a node is still recording the failure of job {job_id}; try again")
         time.sleep(0.02)
-    if verdict == "unknown":
-        raise _unknown(job_id)
-    if verdict != "ok":
-        raise InvalidInput(f"job {job_id} is {verdict}, and only a failed job can be retried")
+    match answer:
+        case ["unknown"]:
+            raise _unknown(job_id)
+        case ["member", workflow_id]:
+            raise InvalidInput(f"job {job_id} is in workflow {workflow_id}, which is over; retry the workflow")
+        case [state] if state != "ok":
+            raise InvalidInput(f"job {job_id} is {state}, and only a failed job can be retried")
 
 
 def watch(store: Store, task_ids: Sequence[str], inbox: str) -> list[str]:

@@ -1,25 +1,33 @@
 """Store new jobs, and read the task registry that gives them their options."""
 
+import heapq
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from allotment.model.config import ClusterConfig
 from allotment.model.errors import InvalidInput, Unavailable
+from allotment.model.prerequisites import Awaited, Edge
 from allotment.model.quantities import format_size
+from allotment.model.request import Sharing
 from allotment.model.spec import TaskEntry
 from allotment.store.connection import Store, milliseconds, without_none
 
 # One script holds all of Redis up, so a bulk submit goes in batches.
 BATCH_JOBS = 500
 BATCH_BYTES = 8 * 1024**2
+BATCH_EDGES = 10_000
 RESEND_DELAYS = (0.0, 0.2, 0.8)
 
 
 @dataclass(frozen=True, slots=True)
 class NewJob:
-    """`context` is JSON from the job's `owner` to its node. With a `shared_payload`, its own `payload` is unused."""
+    """`context` is JSON from the job's `owner` to its node. With a `shared_payload`, its own `payload` is unused.
+
+    `root` is the outermost workflow that lists it, which comes before it in a submit.
+    """
 
     id: str
     task: str
@@ -34,6 +42,9 @@ class NewJob:
     owner: str | None = None
     context: str | None = None
     shared_payload: str | None = None
+    after: Awaited | None = None
+    shared: Sharing | None = None
+    root: str | None = None
 
     def fields(self) -> dict[str, Any]:
         return without_none(
@@ -50,6 +61,9 @@ class NewJob:
                 "owner": self.owner,
                 "context": self.context,
                 "shared_payload": self.shared_payload,
+                "after": self.after and self.after.to_fields(),
+                "shared": self.shared and {"key": self.shared.key, "fresh_for": milliseconds(self.shared.fresh_for)},
+                "root": self.root,
             }
         )
 
@@ -77,35 +91,91 @@ def submit(store: Store, jobs: Sequence[NewJob], config: ClusterConfig | None = 
     """
     for job in jobs:
         check_payload(store, job)
-    task_ids: list[str] = []
+    task_ids: dict[str, str] = {}
     try:
-        for batch in _batches(jobs):
-            task_ids += _submit_batch(
-                store, batch, None if task_ids else config, to_come=len(jobs) - len(task_ids) - len(batch)
-            )
+        if len(batches := list(_batches(jobs))) > 1 and any(job.after and job.after.edges for job in jobs):
+            _check_parents(store, jobs)
+            batches = list(_batches(list(_parents_first(jobs))))
+        to_come = len(jobs)
+        for batch in batches:
+            to_come -= len(batch)
+            stored = _submit_batch(store, batch, None if task_ids else config, task_ids, to_come)
+            task_ids.update(zip((job.id for job in batch), stored, strict=True))
     except Unavailable as error:
-        raise Unavailable(str(error), tuple(job.id for job in jobs)) from None
-    return task_ids
+        raise Unavailable(str(error), tuple(job.id for job in jobs if not job.root)) from None
+    return [task_ids[job.id] for job in jobs]
+
+
+def _edges(job: NewJob) -> Sequence[Edge]:
+    return job.after.edges if job.after else ()
+
+
+def _unknown_parent(label: str) -> InvalidInput:
+    return InvalidInput(f"after: unknown job {label!r:.140}: it was never submitted, or its record has expired")
+
+
+def _check_parents(store: Store, jobs: Sequence[NewJob]) -> None:
+    """The script checks its own batch, by when earlier ones would have been stored."""
+    own = {job.id for job in jobs}
+    outside = list({edge.parent for job in jobs for edge in _edges(job)} - own)
+    with store.redis() as client, client.pipeline(transaction=False) as pipeline:
+        for parent in outside:
+            pipeline.exists(store.key("job", parent), store.key("task", parent))
+        for parent, exists in zip(outside, pipeline.execute(), strict=True):
+            if not exists:
+                raise _unknown_parent(parent)
+
+
+def _parents_first(jobs: Sequence[NewJob]) -> Iterator[NewJob]:
+    """Keep the order, but put no job before its parents, so that a submit that is cut short strands none."""
+    place_of = {job.id: place for place, job in reversed(list(enumerate(jobs)))}
+    children: defaultdict[int, list[int]] = defaultdict(list)
+    members: defaultdict[str, list[NewJob]] = defaultdict(list)
+    missing: dict[int, int] = {}
+    for place, job in enumerate(jobs):
+        if job.root:
+            members[job.root].append(job)
+            continue
+        parents = {place_of[edge.parent] for edge in _edges(job) if edge.parent in place_of}
+        missing[place] = len(parents)
+        for parent in parents:
+            children[parent].append(place)
+    free = [place for place, count in missing.items() if not count]
+    while free:
+        place = heapq.heappop(free)
+        yield from (jobs[place], *members.pop(jobs[place].id, ()))
+        for child in children[place]:
+            missing[child] -= 1
+            if not missing[child]:
+                heapq.heappush(free, child)
 
 
 def _batches(jobs: Sequence[NewJob]) -> Iterator[Sequence[NewJob]]:
-    start = size = 0
+    """A workflow is never split."""
+    start = size = edges = 0
     for end, job in enumerate(jobs, 1):
-        size += len(job.payload)
-        if end == len(jobs) or end - start == BATCH_JOBS or size >= BATCH_BYTES:
+        size, edges = size + len(job.payload), edges + len(_edges(job))
+        full = end - start >= BATCH_JOBS or size >= BATCH_BYTES or edges >= BATCH_EDGES
+        if end == len(jobs) or (full and not jobs[end].root):
             yield jobs[start:end]
-            start, size = end, 0
+            start, size, edges = end, 0, 0
 
 
-def _submit_batch(store: Store, jobs: Sequence[NewJob], config: ClusterConfig | None, to_come: int) -> list[str]:
+def _submit_batch(
+    store: Store, jobs: Sequence[NewJob], config: ClusterConfig | None, task_ids: Mapping[str, str], to_come: int
+) -> list[str]:
     limit = store.settings.max_backlog
+    parents = (edge.parent for job in jobs for edge in _edges(job))
     fields = {
         "jobs": [job.fields() for job in jobs],
+        "earlier": {parent: task_ids[parent] for parent in parents if parent in task_ids},
         "to_come": to_come,
         "max_backlog": limit,
         "config": config and config.to_fields(),
     }
     verdict, *details = _send_until_answered(store, fields, [job.payload for job in jobs])
+    if verdict == b"unknown":
+        raise _unknown_parent(details[0].decode())
     if verdict == b"backlog":
         raise Unavailable(f"{details[0]} jobs are waiting, and {len(jobs) + to_come} more pass max_backlog of {limit}")
     if verdict == b"memory":

@@ -1,28 +1,16 @@
--- Cancels a job at once, or asks its node to if it is running. For a task that replaced itself, that goes for
--- every unfinished step of the replacement. Input: id, reason, running (stop it even then).
--- Result: 'unknown', 'unchanged' or 'cancelled'. Events: released, ended.
--- @include nodes
+-- Cancels a job at once, or asks its node to if it is running. For a task that replaced itself, that goes for every
+-- unfinished step of the replacement, and for a workflow, for its members.
+-- Input: id, reason, running (stop it even then).
+-- Result: 'unknown', 'unchanged' or 'cancelled'. Events: released, ended, waiting.
+-- @include workflows
 local found, task_id = find_job(input.id)
 if not found then return 'unknown' end
 
-local function cancel(job)
-  if not UNFINISHED[job.state] or (job.state == 'running' and not input.running) then return false end
-  if job.state == 'running' then
-    if not job.stop then
-      change_job(job, {stop = input.reason})
-      remember(job, 'stopping', {node = job.node, reason = input.reason})
-    end
-    nudge('node:' .. job.node)
-  else
-    call_off(job)
-    change_job(job, {node = false, booking = false, terms = false, choice = false})
-    finish(job, {state = 'cancelled', reason = input.reason})
-  end
-  return true
-end
-
 local changed = false
-for _, id in ipairs(found.task_id == task_id and {found.id} or redis.call('SMEMBERS', key('answering', task_id))) do
-  changed = cancel(read_job(id)) or changed
+for _, id in ipairs(standing_for(task_id)) do
+  local job = read_job(id)
+  if job.state ~= 'running' or input.running then
+    changed = stop_job(job, {state = 'cancelled', reason = input.reason}) or changed
+  end
 end
 return changed and 'cancelled' or 'unchanged'

@@ -1,5 +1,5 @@
 -- How attempts and jobs end.
--- @include gangs
+-- @include gangs edges
 local MAX_BACKOFF = 300000
 local COMMAND = ''
 
@@ -15,14 +15,19 @@ local function answer_with_failure(job)
   if replaced and replaced.continued then
     redis.call('RPUSH', key('task', job.answers), job.id)
     wake_watchers(job.answers)
+    tell_children(job.answers, job.state)
+    for _, id in ipairs(children_of(job.answers)) do
+      if is_listening(id) then announce_again(read_job(id)) end
+    end
   end
 end
 
 local function mark_settled(job)
   if job.settler then redis.call('SREM', key('settling', job.settler), job.id) end
   change_job(job, {unsettled = false, settler = false})
-  -- Only a failed job can be replayed, so only it still needs its payload.
-  if job.state ~= 'failed' or job.continued then delete_payload(job) end
+  -- Only a job that can be reopened still needs its payload.
+  local reopens = job.workflow or job.shared or job.state == 'skipped' or (job.state == 'failed' and not job.continued)
+  if not reopens then delete_payload(job) end
 end
 
 local function hand_back_settling(job)
@@ -51,6 +56,9 @@ local function finish_alone(job, ending)
   if job.task == COMMAND then
     redis.call('XADD', key('output', job.id), '*', 'ended', 1)
     mark_settled(job)
+  elseif job.task == WORKFLOW or job.task == APPROVAL then
+    redis.call('SREM', key('running-workflows', job.name or ''), job.id)
+    mark_settled(job)
   elseif job.settler then
     redis.call('SADD', key('settling', job.settler), job.id)
   else
@@ -58,6 +66,7 @@ local function finish_alone(job, ending)
   end
   if job.continued then return end
   wake_watchers(job.task_id)
+  tell_children(job.task_id, job.state)
   if job.answers and job.state ~= 'succeeded' then answer_with_failure(job) end
 end
 
@@ -121,7 +130,10 @@ end
 --   'always'   the task itself asked to run again
 local function interrupt(job, cause)
   if job.stop then return finish(job, {state = 'cancelled', reason = job.stop, message = cause.message}) end
-  if job.preempted then cause = {reason = 'preempted', message = 'to make room for job ' .. job.preempted, again = 'always'} end
+  if job.preempted then
+    cause = {reason = 'preempted', message = 'to make room for job ' .. job.preempted, again = 'always'}
+  end
+  if job.state == 'running' then emit('notice', {topic = 'interrupted', id = job.id, reason = cause.reason}) end
   local try = next_try(job, cause.again, cause.backoff)
   local peers = try and restarting_with(job, cause)
   if not peers then

@@ -1,6 +1,8 @@
 -- Reading and changing job records.
 local MAX_HISTORY = 200
 local UNFINISHED = {waiting = true, placed = true, running = true}
+-- The tasks of the jobs that never go to a node.
+local WORKFLOW, APPROVAL = 'allotment.workflow', 'allotment.approval'
 
 local function read_job(id)
   return read(key('job', id))
@@ -35,7 +37,7 @@ end
 
 local function change_job(job, changes)
   if changes.state then
-    if job.state then redis.call('HINCRBY', key('counts'), job.state, -1) end
+    if job.state then redis.call('HINCRBY', key('counts'), counted_as(job.state, job.continued), -1) end
     redis.call('HINCRBY', key('counts'), counted_as(changes.state, changes.continued), 1)
   end
   write(key('job', job.id), job, changes)
@@ -66,6 +68,17 @@ local function chore_tasks(kind, node_name)
   return redis.call('SINTER', key('chores', kind), key('node-tasks', node_name))
 end
 
+-- A job's `after` with the endings so far, which its record has as fields of their own. See edges.lua.
+local function after_with_endings(job, stored)
+  if not stored then return nil end
+  local after = cjson.decode(stored)
+  after.ended = {}
+  for field, state in pairs(job) do
+    if field:sub(1, 6) == 'ended:' then after.ended[field:sub(7)] = state end
+  end
+  return cjson.encode(after)
+end
+
 -- Makes the job wait, as of `ready_at`, with any further changes. Events: waiting.
 local function enqueue(job, ready_at, changes)
   local function current(field)
@@ -76,8 +89,11 @@ local function enqueue(job, ready_at, changes)
     id = job.id, task = current('task'), spec = current('spec'), order = job.order, ready_at = ready_at,
     expires_at = current('expires_at'), unresolved = current('unresolved'),
     last_node = current('last_node'), gang = current('gang'), quorum = changes.quorum, owner = current('owner'),
+    after = after_with_endings(job, current('after')),
   })
-  changes.state, changes.version, changes.ready_at, changes.order = 'waiting', version, ready_at, job.order or version
+  -- A workflow that runs is still the dispatcher's to end.
+  changes.state = changes.state or 'waiting'
+  changes.version, changes.ready_at, changes.order = version, ready_at, job.order or version
   for _, field in ipairs({'node', 'booking', 'terms', 'choice', 'token', 'fence', 'quorum', 'preempted'}) do
     changes[field] = changes[field] or false
   end

@@ -1,0 +1,83 @@
+"""The commands for workflows: workflows, approve and deny."""
+
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from allotment.cli.flags import Given, Json, connected
+from allotment.cli.tables import cause, clipped, say_table, short_id
+from allotment.cli.text import say, say_json, tell
+from allotment.client.workflow import answer
+from allotment.model.quantities import format_duration
+from allotment.model.views import JobInfo
+from allotment.store import decoding, jobs
+from allotment.store import workflows as stored_workflows
+
+Approval = Annotated[
+    str,
+    typer.Argument(metavar="ID", help="The approval, as its id or as WORKFLOW/STEP, or a workflow that awaits one."),
+]
+Comment = Annotated[str | None, typer.Option(metavar="TEXT", help="Kept in the approval's history.")]
+
+
+@connected
+def workflows(
+    given: Given,
+    run: Annotated[str | None, typer.Argument(metavar="[ID]", help="A run's id or its start, or its name.")] = None,
+    limit: Annotated[int, typer.Option(min=0, max=10**9, metavar="N", help="The most to list; 0 for all.")] = 100,
+    as_json: Json = False,
+) -> None:
+    """List the runs of workflows, the latest first, or show the jobs of one."""
+    if run is not None:
+        return _show(given, run, as_json)
+    found = given.client.workflows(limit + 1 if limit else None)
+    listed = found[: limit or None]
+    if as_json:
+        say_json(listed)
+    elif listed:
+        say_table([("ID", "NAME", "STATE", "AGE", "DETAIL"), *(_run_row(given, info) for info in listed)])
+    else:
+        say("no workflows")
+    if len(found) > len(listed):
+        tell(f"only the first {limit} are listed; --limit 0 lists all")
+    return None
+
+
+def _run_row(given: Given, info: JobInfo) -> tuple[object, ...]:
+    age = format_duration((datetime.now(UTC) - info.submitted_at).total_seconds())
+    detail = cause(info.reason, info.message) if info.state.final else given.client.job(info.id).why().message
+    return short_id(info.id), info.name, info.state, age, clipped(detail.removeprefix(f"{info.state}: "))
+
+
+def _show(given: Given, text: str, as_json: bool) -> None:
+    workflow = given.client.workflow(text)
+    stored = jobs.find(given.store, workflow.id)
+    members = dict(stored_workflows.descendants(given.store, stored.fields))
+    infos = {path: decoding.job_info(fields) for path, fields in members.items()}
+    if as_json:
+        return say_json(decoding.job_info(stored.fields).model_dump() | {"jobs": infos})
+    rows = []
+    for path, info in infos.items():
+        held = None if info.state.final else stored_workflows.holdup(given.store, members[path], stored.read_at)
+        detail = held.message.removeprefix(f"{info.state}: ") if held else cause(info.reason, info.message)
+        rows.append((short_id(info.id), path, info.task or "(command)", info.state, info.node, clipped(detail)))
+    say_table([("ID", "NAME", "TASK", "STATE", "NODE", "DETAIL"), *rows])
+    return say(f"workflow {stored.fields['name']} {short_id(workflow.id)}: {workflow.why()}")
+
+
+@connected
+def approve(given: Given, approval: Approval, comment: Comment = None, as_json: Json = False) -> None:
+    """Let an approval step succeed."""
+    _answer(given, approval, True, comment, as_json)
+
+
+@connected
+def deny(given: Given, approval: Approval, comment: Comment = None, as_json: Json = False) -> None:
+    """Fail an approval step."""
+    _answer(given, approval, False, comment, as_json)
+
+
+def _answer(given: Given, text: str, approved: bool, comment: str | None, as_json: bool) -> None:
+    info = given.client.job(answer(given.store, jobs.complete_id(given.store, text), approved, comment)).info()
+    return say_json(info) if as_json else say(f"{info.id} {info.name} {'approved' if approved else 'denied'}")

@@ -1,0 +1,64 @@
+"""Say what holds a job back before it may queue for a node, or what a workflow or an approval waits for."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from allotment.model.prerequisites import APPROVAL, Awaited, Tally
+from allotment.model.quantities import format_duration
+from allotment.model.records import JobState, WaitingJob
+from allotment.model.views import Explanation
+
+
+def explain_holdup(job: WaitingJob, now: float, idle_workflow: str | None, rival: str | None) -> Explanation | None:
+    """Return None if only a node is missing.
+
+    `idle_workflow` names the job's workflow if that has not started, and `rival` is a running workflow of its name.
+    """
+    if (after := job.after) is None:
+        return None
+    if after.started:
+        return Explanation(id=job.id, state=JobState.RUNNING, reason="running", message=_progress(after))
+    parents = Tally(after.edges, after.join, after.ended)
+    if parents.skips:
+        reason, message = "prerequisite", f"about to be skipped: {parents.cause}"
+    elif parents.pending:
+        reason, message = "prerequisite", f"waiting for {parents.awaited()} to end"
+    elif idle_workflow:
+        reason, message = "workflow", f"waiting for workflow {idle_workflow} to start"
+    elif job.task == APPROVAL:
+        reason, message = _approval(after.timeout, max(now - job.ready_at, 0))
+    elif after.members and rival and not after.simultaneous:
+        reason, message = "workflow", f"waiting for run {rival} of workflow {after.name} to end"
+    elif after.members:
+        reason, message = "queued", "waiting for its turn to start"
+    else:
+        return None
+    return Explanation(id=job.id, state=JobState.WAITING, reason=reason, message=message)
+
+
+def explain_holdups(jobs: Sequence[WaitingJob], starting: Collection[str], now: float) -> dict[str, Explanation]:
+    """Explain those of a plan's jobs that are held back, by id. The workflows in `starting` would start."""
+    runs = {job.id: job.after for job in jobs if job.after and job.after.members}
+    started = {run_id for run_id, run in runs.items() if run.started or run_id in starting}
+    rivals = {runs[run_id].name: run_id for run_id in started}
+    found = {}
+    for job in jobs:
+        if after := job.after:
+            idle = runs[after.workflow].name if after.workflow in runs and after.workflow not in started else None
+            current = replace(job, after=replace(after, started=job.id in started))
+            if why := explain_holdup(current, now, idle, rivals.get(after.name)):
+                found[job.id] = why
+    return found
+
+
+def _progress(workflow: Awaited) -> str:
+    members, total = Tally(workflow.members, "all", workflow.ended), len(workflow.members)
+    left = f"; waiting for {members.awaited()}" if members.pending else ""
+    return f"running: {total - len(members.pending)} of its {total} jobs have ended{left}"
+
+
+def _approval(timeout: float | None, waited: float) -> tuple[str, str]:
+    if timeout is not None and waited >= timeout:
+        return "timeout", f"about to fail: not answered within {format_duration(timeout)}"
+    limit = "" if timeout is None else f", which times out in {format_duration(timeout - waited)}"
+    return "approval", f"waiting {format_duration(waited)} for approval{limit}"

@@ -1,0 +1,142 @@
+"""What a job waits for besides a node, and the rule that says whether it runs or is skipped."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BeforeValidator, Field
+
+from allotment.model.validation import Strict, Text, listed, lowered
+
+# The task names of the two kinds of job that never go to a node.
+WORKFLOW = "allotment.workflow"
+APPROVAL = "allotment.approval"
+MAX_PARENTS = 10_000
+MAX_NAMED = 5
+
+# A skipped parent fires nothing, so that a branch that was not taken stays so to its end.
+_FIRED_BY = {
+    "success": ("succeeded",),
+    "failure": ("failed", "cancelled"),
+    "always": ("succeeded", "failed", "cancelled"),
+}
+_PAST = {"cancelled": "was cancelled", "skipped": "was skipped", "unknown": "is unknown"}
+_ENDED = "ended:"
+
+
+def _id_of(job: Any) -> Any:
+    """A Job or an AsyncResult stands for its id."""
+    return getattr(job, "id", job)
+
+
+class Parent(Strict):
+    """A job to wait for, and the ending that lets this one run."""
+
+    job: Annotated[Text, BeforeValidator(_id_of)]
+    when: Annotated[Literal["success", "failure", "always"], BeforeValidator(lowered)] = "success"
+
+
+def _as_parents(value: Any) -> Any:
+    items: Any = listed(value)
+    if len(items) > MAX_PARENTS:
+        raise ValueError(f"{len(items)} parents are more than the limit of {MAX_PARENTS}")
+    return [item if isinstance(item, Mapping | Parent) else {"job": item} for item in items]
+
+
+Parents = Annotated[tuple[Parent, ...], BeforeValidator(_as_parents), Field(description="The jobs to wait for.")]
+Join = Annotated[Literal["all", "any"], BeforeValidator(lowered)]
+
+
+class Edge(NamedTuple):
+    """`parent` is a task id, so that it outlasts the parent's retries. `label` is what the user called it.
+
+    `job` is the job that stood for the parent when the edge was made, where that has another id.
+    """
+
+    parent: str
+    when: str
+    label: str
+    job: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Awaited:
+    """`ended` has the final state of each parent or member that has one. `workflow` is the run that the job is in.
+
+    A workflow's own record also has `members`, whose edges say how each may end without failing it, and `name`,
+    `simultaneous` and `started`. An approval's may have a `timeout`.
+    """
+
+    edges: tuple[Edge, ...] = ()
+    join: str = "all"
+    ended: Mapping[str, str] = field(default_factory=dict)
+    workflow: str | None = None
+    members: tuple[Edge, ...] = ()
+    name: str | None = None
+    simultaneous: bool = False
+    started: bool = False
+    timeout: float | None = None
+
+    def to_fields(self) -> dict[str, Any]:
+        edges = {"edges": [edge[:3] for edge in self.edges], "members": [edge[:3] for edge in self.members]}
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__} | edges
+        return {name: value for name, value in fields.items() if value}
+
+    @classmethod
+    def of_options(cls, scheduling: Mapping[str, Any]) -> Self | None:
+        """Read the checked options of a call, whose parents are ids."""
+        edges = tuple(Edge(p["job"], p.get("when", "success"), p["job"]) for p in scheduling.get("after") or ())
+        return cls(edges, scheduling.get("join") or "all") if edges else None
+
+    @classmethod
+    def of_record(cls, record: Mapping[str, str]) -> Self | None:
+        """Read a job's record, which has a field for each ending, or its event, which has them all in `after`."""
+        if "after" not in record:
+            return None
+        fields = json.loads(record["after"])
+        for name in ("edges", "members"):
+            fields[name] = tuple(Edge(*edge) for edge in fields.get(name, ()))
+        fields.setdefault("ended", {k.removeprefix(_ENDED): v for k, v in record.items() if k.startswith(_ENDED)})
+        return cls(**fields)
+
+
+class Tally:
+    """The endings of some parents, counted as they come: each costs the same however many parents there are."""
+
+    __slots__ = ("_join", "_lets_run", "cause", "failure", "origin", "pending")
+
+    def __init__(self, edges: Iterable[Edge], join: str, ended: Mapping[str, str]) -> None:
+        self.pending: dict[str, list[Edge]] = {}
+        self.cause = ""  # The first ending that did not fire its edge, in words.
+        self.origin = ""  # The ending that it goes back to.
+        self.failure = ""  # The first such ending that was neither a success nor a skip.
+        self._join = join
+        for edge in edges:
+            self.pending.setdefault(edge.parent, []).append(edge)
+        self._lets_run = not self.pending
+        for parent in [parent for parent in self.pending if parent in ended]:
+            self.record(parent, ended[parent])
+
+    def record(self, parent: str, state: str, origin: str | None = None) -> None:
+        """`origin` is the ending that a skipped parent's own skip goes back to."""
+        for edge in self.pending.pop(parent, ()):
+            if state in _FIRED_BY[edge.when]:
+                self._lets_run = True
+                continue
+            ending = f"job {edge.label} {_PAST.get(state, state)}"
+            if not self.cause:
+                self.cause, self.origin = f"{ending}, because {origin}" if origin else ending, origin or ending
+            if state in _FIRED_BY["failure"]:
+                self.failure = self.failure or ending
+
+    @property
+    def skips(self) -> bool:
+        """Otherwise it runs once none is pending. Even `any` waits, so that what a job is handed is not a race."""
+        return bool(self.cause) if self._join == "all" else not (self.pending or self._lets_run)
+
+    def awaited(self) -> str:
+        labels = [edges[0].label for edges in islice(self.pending.values(), MAX_NAMED)]
+        more = f" and {len(self.pending) - MAX_NAMED} more" if len(self.pending) > MAX_NAMED else ""
+        return f"{'job' if len(labels) == 1 else 'jobs'} {', '.join(labels)}{more}"
