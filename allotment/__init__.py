@@ -5,22 +5,30 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from allotment.client.as_completed import as_completed
+    from allotment.client.async_services import AsyncService
     from allotment.client.asynchronous import AsyncClient, AsyncJob
     from allotment.client.client import Client
     from allotment.client.context import JobContext
     from allotment.client.current import current
     from allotment.client.install import install
     from allotment.client.job import Job
+<<<<<<< ours
     from allotment.model.errors import AllotmentError, JobFailed, Unavailable, UnknownJob
     from allotment.model.overview import GroupDemand
+=======
+    from allotment.client.services import Service
+    from allotment.model.errors import AllotmentError, JobFailed, Unavailable, UnknownJob, UnknownService
+>>>>>>> theirs
     from allotment.model.records import JobState, NodeState
     from allotment.model.request import JobRequest
+    from allotment.model.services.views import ReplicaInfo, ServiceExplanation, ServiceInfo
     from allotment.model.views import ClusterStatus, Explanation, HistoryEntry, JobInfo, NodeInfo
 
 __all__ = [
     "AllotmentError",
     "AsyncClient",
     "AsyncJob",
+    "AsyncService",
     "Client",
     "ClusterStatus",
     "Explanation",
@@ -34,8 +42,13 @@ __all__ = [
     "JobState",
     "NodeInfo",
     "NodeState",
+    "ReplicaInfo",
+    "Service",
+    "ServiceExplanation",
+    "ServiceInfo",
     "Unavailable",
     "UnknownJob",
+    "UnknownService",
     "as_completed",
     "current",
     "install",
@@ -43,16 +56,23 @@ __all__ = [
 
 _HOMES = {
     "client.as_completed": ("as_completed",),
+    "client.async_services": ("AsyncService",),
     "client.asynchronous": ("AsyncClient", "AsyncJob"),
     "client.client": ("Client",),
     "client.context": ("JobContext",),
     "client.current": ("current",),
     "client.install": ("install",),
     "client.job": ("Job",),
+<<<<<<< ours
     "model.errors": ("AllotmentError", "JobFailed", "Unavailable", "UnknownJob"),
     "model.overview": ("GroupDemand",),
+=======
+    "client.services": ("Service",),
+    "model.errors": ("AllotmentError", "JobFailed", "Unavailable", "UnknownJob", "UnknownService"),
+>>>>>>> theirs
     "model.records": ("JobState", "NodeState"),
     "model.request": ("JobRequest",),
+    "model.services.views": ("ReplicaInfo", "ServiceExplanation", "ServiceInfo"),
     "model.views": ("ClusterStatus", "Explanation", "HistoryEntry", "JobInfo", "NodeInfo"),
 }
 

@@ -15,6 +15,7 @@ from allotment.cli import (
     planning,
     reports,
     servers,
+    services,
     simulating,
     submitting,
     watching,
@@ -47,6 +48,7 @@ COMMANDS = (
     controls.cordon,
     controls.uncordon,
     controls.drain,
+    *services.COMMANDS,
 )
 FAILED, BAD_INPUT = 1, 2
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Self
 
+from allotment.client.async_services import AsyncServiceCalls
 from allotment.client.client import Client
 from allotment.client.completion import Countdown, Notice, Pending
 from allotment.client.job import Job, value_of
@@ -82,7 +83,7 @@ async def each_completed(jobs: Iterable[AsyncJob], timeout: float | None) -> Asy
                 yield job
 
 
-class AsyncClient:
+class AsyncClient(AsyncServiceCalls):
     """See Client."""
 
     def __init__(self, url: str | None = None, namespace: str | None = None, *, app: Any = None) -> None:

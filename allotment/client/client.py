@@ -7,6 +7,7 @@ from typing import Any, Self
 from allotment.broker_config.settings import Settings, load_settings
 from allotment.client.job import Job
 from allotment.client.requests import Request, submit_requests
+from allotment.client.services import ServiceCalls
 from allotment.client.watcher import Watcher
 from allotment.model.errors import InvalidInput
 from allotment.model.overview import GroupDemand
@@ -17,7 +18,7 @@ from allotment.store import cluster, jobs, overview
 from allotment.store.connection import Store
 
 
-class Client:
+class Client(ServiceCalls):
     """A connection to one cluster. It connects on first use, and is safe across threads and forks.
 
     `url` and `namespace` default to ALLOTMENT_URL and ALLOTMENT_NAMESPACE, then to the configuration of `app`.

@@ -13,6 +13,10 @@ class UnknownJob(AllotmentError, LookupError):
     """No job has this id: it was never submitted, or its record has expired."""
 
 
+class UnknownService(InvalidInput, LookupError):
+    """No service has this name."""
+
+
 class WaitTimeout(AllotmentError, TimeoutError):
     """A wait ran out. The job goes on."""
 
