@@ -12,13 +12,9 @@ if TYPE_CHECKING:
     from allotment.client.current import current
     from allotment.client.install import install
     from allotment.client.job import Job
-<<<<<<< ours
-    from allotment.model.errors import AllotmentError, JobFailed, Unavailable, UnknownJob
-    from allotment.model.overview import GroupDemand
-=======
     from allotment.client.services import Service
     from allotment.model.errors import AllotmentError, JobFailed, Unavailable, UnknownJob, UnknownService
->>>>>>> theirs
+    from allotment.model.overview import GroupDemand
     from allotment.model.records import JobState, NodeState
     from allotment.model.request import JobRequest
     from allotment.model.services.views import ReplicaInfo, ServiceExplanation, ServiceInfo
@@ -63,13 +59,9 @@ _HOMES = {
     "client.current": ("current",),
     "client.install": ("install",),
     "client.job": ("Job",),
-<<<<<<< ours
-    "model.errors": ("AllotmentError", "JobFailed", "Unavailable", "UnknownJob"),
     "model.overview": ("GroupDemand",),
-=======
     "client.services": ("Service",),
     "model.errors": ("AllotmentError", "JobFailed", "Unavailable", "UnknownJob", "UnknownService"),
->>>>>>> theirs
     "model.records": ("JobState", "NodeState"),
     "model.request": ("JobRequest",),
     "model.services.views": ("ReplicaInfo", "ServiceExplanation", "ServiceInfo"),
