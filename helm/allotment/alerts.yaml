@@ -92,13 +92,13 @@ groups:
           runbook: Run `allot history ID` on one. For `out_of_memory` declare more memory; otherwise read the node's log.
       - alert: AllotmentServiceShortOfReplicas
         expr: >-
-          max by (namespace, service_name) (allotment_service_replicas_running)
+          max by (namespace, service_name) (allotment_service_replicas_healthy)
           < max by (namespace, service_name) (allotment_service_replicas_wanted)
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Service {{ $labels.service_name }} runs fewer replicas than it should.
-          runbook: Run `allot status` for the reason. Add a node that fits, grant its ticket, or mend a replica that crashes.
+          summary: Service {{ $labels.service_name }} has fewer healthy replicas than it should.
+          runbook: Run `allot why SERVICE`. Add a node that fits, or mend a replica that crashes or fails its check.
       - alert: AllotmentServiceNotPromoted
         expr: >-
           max by (namespace, service_name) (allotment_service_promoted) == 0
@@ -107,4 +107,4 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Service {{ $labels.service_name }} has no promoted replica.
-          runbook: Run `allot status`. Check that a replica runs on a node that may be promoted, and the promotion's ticket.
+          runbook: Run `allot why SERVICE`. Check the promotion's ticket, and that a healthy replica may be promoted.
