@@ -2,10 +2,17 @@
 
 import asyncio
 import json
+import math
 
 import pytest
+from kombu import Connection
 
 import allotment
+from allotment.broker_config.settings import DispatcherSettings
+from allotment.scheduler.controllers.services import ServiceController
+from allotment.scheduler.leader import Leader
+from allotment.scheduler.publisher import Publisher
+from allotment.store.leading import Candidate
 from tests.harness import PATIENCE, Cluster, is_alive, wait_until
 from tests.service_checks import assert_one_at_a_time, noting, start_nodes, wait_for, wait_for_act
 
@@ -91,7 +98,10 @@ def test_promotion_follows_scores_past_the_margin_and_tickets(live):
 
 def test_a_command_is_demoted_by_its_hook_before_the_next_is_promoted_and_before_it_stops(live):
     score = ["sh", "-c", 'echo warming up; cat "$TEST_FOLDER/score-pg-$ALLOT_NODE"']
-    hooks = {"promote": noting("promote"), "demote": noting("demoting", "sleep 0.3; " + noting("")[2].replace("$0", "demoted"))}
+    hooks = {
+        "promote": noting("promote"),
+        "demote": noting("demoting", "sleep 0.3; " + noting("")[2].replace("$0", "demoted")),
+    }
     steer(live, "score", "pg", "n1", 5)
     service = live.client.apply_service(
         "pg",
@@ -294,8 +304,36 @@ def test_every_control_is_a_command(live):
         assert live.allot(arguments[0], "tool", *arguments[1:]).returncode == 0
     wait_for(service, nodes=["n1", "n2"])
     assert "did you mean 'go'" in live.allot("revoke", "goo").stderr
-    for arguments, words in ((["scale", "tool", "many"], "must be a count"), (["delete", "tool", "tol"], "mean 'tool'")):
+    for arguments, words in (
+        (["scale", "tool", "many"], "must be a count"),
+        (["delete", "tool", "tol"], "mean 'tool'"),
+    ):
         refused = live.allot(*arguments)
         assert refused.returncode == 2
         assert words in refused.stderr
     assert "running" in live.allot("services").stdout
+
+
+def test_services_at_rest_cost_the_job_cycle_nothing(live, monkeypatch):
+    """This process leads for a while, so that it can count what the controller does."""
+    for number in range(3):
+        service = serve(live, f"idle{number}", replicas=2, promotion={}, health={"task": "check", "every": 0.1})
+        wait_for(service)
+    serve(live, "too-big", needs={"cpu": 64})
+    assert live.leader.stop() == 0
+    store, publisher = live.client._store, Publisher(Connection(live.url), "default")
+    candidate = Candidate(store, "test", PATIENCE, "fit")
+    leader = Leader(candidate.try_to_lead(), publisher, DispatcherSettings(leader_lease=PATIENCE))
+    [controller] = [each for each in leader.controllers if isinstance(each, ServiceController)]
+    try:
+        leader.rebuild()
+        wait_until(lambda: leader.step(0.01) or controller.next_wake == math.inf)
+        steps = []
+        monkeypatch.setattr(controller, "step", steps.append)
+        jobs = live.client.map("echo", range(20))
+        wait_until(lambda: leader.step(0.01) or all(job.state == "succeeded" for job in jobs))
+        assert (steps, len(controller.states)) == ([], 4)
+    finally:
+        candidate.resign()
+        publisher.close()
+        live.leader = live.dispatcher()

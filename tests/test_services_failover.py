@@ -31,7 +31,9 @@ class Scene:
 
     def add_command(self, name, demote):
         fields = {"command": noting("up", "exec sleep 600"), "replicas": "all", "promotion": ON_N1}
-        service = self.cluster.client.apply_service(name, hooks={"promote": noting("promote"), "demote": demote}, **fields)
+        service = self.cluster.client.apply_service(
+            name, hooks={"promote": noting("promote"), "demote": demote}, **fields
+        )
         wait_for(service, promoted=["n1"])
         self.cluster.wait_for_journal("promote", name)
         return service
@@ -101,7 +103,9 @@ def test_after_a_freeze_the_one_late_act_has_a_lower_fence_and_no_other_follows(
 
 @pytest.mark.full
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("fault", ["kill", "kill-worker", "freeze", "freeze-worker", "cut", "kill-with-dispatcher", "stop"])
+@pytest.mark.parametrize(
+    "fault", ["kill", "kill-worker", "freeze", "freeze-worker", "cut", "kill-with-dispatcher", "stop"]
+)
 def test_at_default_settings_another_is_promoted_in_time_and_never_two(make_scene, fault):
     scene = make_scene()
     cluster, node = scene.cluster, scene.nodes["n1"]

@@ -9,6 +9,7 @@ import typer
 
 from allotment.cli.flags import Given, JobId, Json, connected, split_names
 from allotment.cli.groups import group_statuses, say_groups
+from allotment.cli.services import explain_service, say_services
 from allotment.cli.tables import amounts, cause, clipped, say_table, short_id, tally, usages
 from allotment.cli.text import say, say_json, tell
 from allotment.model.errors import InvalidInput
@@ -17,14 +18,18 @@ from allotment.model.records import JobState
 from allotment.model.views import HistoryEntry, JobInfo
 from allotment.store.cluster import occupancy
 
+# Each explains what a text stands for, or returns False. They are asked before it is taken for a job's id.
+EXPLAINERS = (explain_service,)
+
 
 @connected
 def status(given: Given, as_json: Json = False) -> None:
-    """Show the dispatcher, the counts of nodes and jobs, the capacity in use, and the groups."""
+    """Show the dispatcher, the counts of nodes and jobs, the capacity in use, the groups and the services."""
     cluster = given.client.status()
     groups = group_statuses(occupancy(given.store))
+    services = given.client.services()
     if as_json:
-        return say_json(cluster.model_dump() | {"groups": groups})
+        return say_json(cluster.model_dump() | {"groups": groups, "services": services})
     rows = [
         ("redis", given.store.address),
         ("namespace", cluster.namespace),
@@ -35,7 +40,12 @@ def status(given: Given, as_json: Json = False) -> None:
         ("in use", usages(cluster.capacity, cluster.free)),
     ]
     say_table([*rows, *(("warning", warning) for warning in cluster.warnings)])
-    return say_groups(groups) if groups else None
+    if groups:
+        say_groups(groups)
+    if services:
+        say("")
+        say_services(services)
+    return None
 
 
 @connected
@@ -94,8 +104,16 @@ def _job_row(job: JobInfo) -> tuple[object, ...]:
 
 
 @connected
-def why(given: Given, job: JobId, as_json: Json = False) -> None:
-    """Say why a job is in its state, and whether waiting can help."""
+def why(
+    given: Given,
+    job: Annotated[
+        str, typer.Argument(metavar="ID", help="A service's name, or a job or task id or the start of one.")
+    ],
+    as_json: Json = False,
+) -> None:
+    """Say why a job or a service is in its state, and whether waiting can help."""
+    if any(explain(given, job, as_json) for explain in EXPLAINERS):
+        return None
     explanation = given.job(job).why()
     return say_json(explanation) if as_json else say(explanation.message)
 

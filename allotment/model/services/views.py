@@ -125,5 +125,7 @@ def _findings(state: ServiceState) -> Iterator[tuple[Condition, str]]:
         yield "starting", f"{len(healthy)} of {memory.wanted} replicas are healthy"
     elif len(present) > len(healthy) or len(present) > memory.wanted or memory.moving:
         yield "updating", "replicas are starting, stopping or moving"
+    if queued := [r.node for r in present if r.state is JobState.WAITING and r.node not in memory.failures]:
+        yield "starting", f"a replica waits for room on {min(queued)}"
     if not memory.unpromoted and len(promoted) < seats:
         yield "starting", "a promotion is under way" if healthy else "none can be promoted, as no replica is healthy"

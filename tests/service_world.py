@@ -1,0 +1,139 @@
+"""Services on a virtual clock: the controller's pure part, with nodes that do as they are told, a step late."""
+
+from dataclasses import replace
+
+from allotment.model.placing.occupancy import Occupancy
+from allotment.model.records import Booking, JobState, Node, NodeSpec, NodeState
+from allotment.model.services.definition import ServiceDefinition
+from allotment.model.services.neighbours import Neighbours
+from allotment.model.services.outlook import Conditions, look_ahead
+from allotment.model.services.states import Replica, Revision, ServiceState, up_to_date
+from allotment.model.services.steps import next_steps
+
+TICKET = "site"
+
+
+class World:
+    def __init__(self, nodes, cpu=4):
+        self.now, self.fence = 1000.0, 0
+        self.nodes = {name: Node(NodeSpec(name, {"cpu": cpu * 1000}, 100, frozenset({"serve"}))) for name in nodes}
+        self.states, self.aims = {}, {}
+        self.tickets = {TICKET}
+        self.jobs = []
+
+    def apply(self, name, **fields):
+        definition = ServiceDefinition(name=name, task="serve", **fields)
+        revision = definition.revision(repr(definition.args))
+        old = self.states.get(name) or ServiceState(name, "x", 0, {}, revision, {})
+        revisions = {**old.revisions, revision: Revision("serve", definition.booked())}
+        self.states[name] = replace(
+            old, version=old.version + 1, fields=definition.settings(), revision=revision, revisions=revisions
+        )
+
+    def set_state(self, node, state):
+        self.nodes[node] = replace(self.nodes[node], state=state)
+        if state is NodeState.LOST:
+            self.change(lambda replica: replica.node == node and replica.booking, **_ended("lost"))
+
+    def crash(self, name, node):
+        self.change(lambda r: r.id.startswith(name) and r.node == node and r.booking, **_ended("crashed"))
+
+    def change(self, chosen, **changes):
+        for name, state in self.states.items():
+            replicas = tuple(replace(r, **changes) if chosen(r) else r for r in state.replicas)
+            self.states[name] = replace(state, replicas=replicas)
+
+    def on(self, name):
+        return sorted(replica.node for replica in self.states[name].replicas if replica.healthy)
+
+    def promoted(self, name):
+        return sorted(replica.node for replica in self.states[name].replicas if replica.fence)
+
+    def cluster(self):
+        cluster = Occupancy()
+        for node in self.nodes.values():
+            cluster.set_node(node)
+        for booking in self.jobs:
+            cluster.book(booking)
+        for state in self.states.values():
+            for replica in state.replicas:
+                if replica.booking:
+                    cluster.book(
+                        Booking(replica.booking, replica.node, replica.id, _needs(state, replica), endless=True)
+                    )
+        cluster.refresh()
+        return cluster
+
+    def steer(self):
+        """Take one round of the controller's steps, and return those that changed something."""
+        cluster, current = self.cluster(), [up_to_date(state, self.now) for state in self.states.values()]
+        self.aims = look_ahead(current, Conditions(cluster, self.tickets, {}, self.now)).aims
+        neighbours, taken = Neighbours(dict(self.states), self.aims, cluster), []
+        for state in current:
+            steps = next_steps(state, self.aims[state.name], neighbours, cluster, self.now)
+            if steps.change(self.states[state.name]):
+                taken.append(steps)
+                self._take(state, steps)
+        return taken
+
+    def tick(self):
+        """Let a second pass, in which each replica gets one stage further. Return whether any did."""
+        self.now += 1
+        before = dict(self.states)
+        for name in before:
+            for replica in before[name].replicas:
+                changes = self._progress(before[name], replica)
+                self.change(lambda other, replica=replica: other is replica, **changes)
+        return before != self.states
+
+    def settle(self, check=lambda: None):
+        """Run until nothing has happened for longer than any wait but a ban."""
+        quiet = 0
+        for _ in range(400):
+            busy = self.steer()
+            check()
+            quiet = 0 if self.tick() or busy else quiet + 1
+            if quiet == 4:
+                return
+            self.now += 30 * bool(quiet)
+        raise AssertionError(f"the services never came to rest: {self.states}")
+
+    def _progress(self, state, replica):
+        if replica.stopping and replica.booking:
+            return _ended("service", JobState.CANCELLED)
+        if replica.demoting:
+            return {"fence": None, "demoting": False}
+        if replica.state is JobState.WAITING and replica.ready_at <= self.now:
+            room = self.cluster().rooms[replica.node]
+            if room.node.state is NodeState.READY and room.free["cpu"] >= _needs(state, replica)["cpu"]:
+                return {"state": JobState.RUNNING, "booking": f"for-{replica.id}"}
+        return {"healthy_at": self.now} if replica.booking and replica.healthy_at is None else {}
+
+    def _take(self, state, steps):
+        replicas = {replica.id: replica for replica in state.replicas if replica.id not in steps.forget}
+        for name, why in steps.leave.items():
+            replicas[name] = replace(replicas[name], leaving=why)
+        for name in steps.demote:
+            replicas[name] = replace(replicas[name], demoting=True)
+        for name in steps.cancel:
+            assert replicas[name].fence is None
+            changes = {"stopping": True} if replicas[name].booking else _ended("service", JobState.CANCELLED)
+            replicas[name] = replace(replicas[name], **changes)
+        for name in steps.promote:
+            assert replicas[name].healthy
+            self.fence += 1
+            replicas[name] = replace(replicas[name], fence=self.fence)
+        for start in steps.start:
+            revision = self.aims[state.name].revision
+            replicas[start.id] = Replica(start.id, start.node, revision, self.now, ready_at=start.not_before)
+        move = state.move if steps.keep_move else None
+        self.states[state.name] = replace(state, replicas=tuple(replicas.values()), memory=steps.memory, move=move)
+
+
+def _needs(state, replica):
+    return {"cpu": state.settings_of(replica.revision).layer().get("needs", {}).get("cpu", 1000)}
+
+
+def _ended(reason, state=JobState.FAILED):
+    cleared = {"booking": None, "healthy_at": None, "score": 0, "fence": None, "demoting": False, "stopping": False}
+    return cleared | {"state": state, "reason": reason}
