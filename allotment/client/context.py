@@ -1,12 +1,15 @@
 """What `allotment.current()` returns. A job's owner gives it a subclass, which overrides what that owner supports."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import computed_field
 
 from allotment.model.errors import AllotmentError
 from allotment.model.views import PlainAmounts, View
+
+if TYPE_CHECKING:
+    from allotment.client.job import Job
 
 
 class JobContext(View):
@@ -41,6 +44,11 @@ class JobContext(View):
 
     def report_score(self, score: float) -> None:
         """Say how fit this replica is to be promoted; higher is better. Outside a service it does nothing."""
+
+    @property
+    def parents(self) -> Mapping[str, "Job"]:
+        """A handle on each job that this one came after, by what `after` called it."""
+        return {}
 
     def report_change(self) -> None:
         """Say that this step changed its target, which notifies its handlers. Outside a rollout it does nothing."""
