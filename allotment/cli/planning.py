@@ -1,7 +1,8 @@
-"""`allot plan`: what the engine would do with a file's jobs, or with those that wait."""
+"""`allot plan`: what would become of a file's jobs and services, or of the cluster's."""
 
 from collections import Counter
-from typing import Annotated
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,35 +18,54 @@ from allotment.store import cluster, submission
 from allotment.store.backlog import read_backlog
 from allotment.store.connection import Store
 
+if TYPE_CHECKING:
+    from allotment.scheduler.planning import Verdict
+
 
 @connected
 def plan(
     given: Given,
     path: Annotated[
         str | None,
-        typer.Argument(metavar="[FILE]", help="YAML or JSON, or - for standard input. By default, the waiting jobs."),
+        typer.Argument(metavar="[FILE]", help="YAML or JSON, or - for standard input. By default, the cluster's work."),
     ] = None,
+    scores: Annotated[bool, typer.Option("--scores", help="Show what each node is worth to each service.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Show where jobs would go and why, on a file's nodes or else on the cluster's. Nothing is changed."""
-    from allotment.scheduler.planning import plan_once  # It loads NumPy, which other commands can do without.
+    """Show where jobs and replicas would go and why, on a file's nodes or else the cluster's. Nothing is changed."""
+    # These load NumPy and the service planner, which other commands can do without.
+    from allotment.cli import planned_services
+    from allotment.model.service_placing.stated import settle_services
+    from allotment.scheduler.planning import plan_once
 
     file = None if path is None else read_file(path, read_plan_file)
     names: dict[str, str] = {}
     if file and file.nodes is not None:
         scenario, policy = scenario_of(file, Occupancy(), registry=None), Policy.FIT
+        services = settle_services(file, scenario.cluster, with_scores=scores)
     elif file:
         scenario, policy = _on_live_nodes(given.store, file), _live_policy(given.store)
+        services = planned_services.settle_on_live(given.store, file, scenario.cluster, scores)
     else:
         (scenario, names), policy = _backlog(given.store), _live_policy(given.store)
+        services = planned_services.plan_live(given.store, scores)
     verdicts = {names.get(job_id, job_id): verdict for job_id, verdict in plan_once(scenario, policy).items()}
     if as_json:
-        return say_json({"jobs": verdicts, "services": {}})
+        return say_json({"jobs": verdicts, "services": planned_services.services_report(services)})
+    if services.targets:
+        planned_services.say_services(services)
+        if not verdicts:
+            return None
+        say("")
+    return _say_jobs(verdicts, from_file=file is not None)
+
+
+def _say_jobs(verdicts: Mapping[str, "Verdict"], from_file: bool) -> None:
     if not verdicts:
-        return say("no jobs" if file else "no jobs are waiting")
+        return say("no jobs" if from_file else "no jobs are waiting")
     rows = (
         (
-            name if file else short_id(name),
+            name if from_file else short_id(name),
             v.node,
             v.group,
             v.controller,

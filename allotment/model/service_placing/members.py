@@ -30,7 +30,7 @@ class Member:
     def __init__(self, service: Service, sites: Sites, tickets: Collection[str], unit: int) -> None:
         placement, facts = service.placement, service.facts
         self.service, self.sites, self.name = service, sites, service.name
-        self.job = WaitingJob(service.name, service.task, service.spec, order=0, version=0)
+        self.job = WaitingJob(service.name, service.task, replace(service.spec, endless=True), order=0, version=0)
         self.needs, self.rules, self.priority = service.spec.needs, service.spec.rules, service.spec.priority
         self.policy = sites.policy_for(self.rules)
         self.managed = not facts.unmanaged

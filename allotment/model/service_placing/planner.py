@@ -61,7 +61,8 @@ def plan_services(
     for name in defined:
         keep_alive()
         targets[name] = reasons[name].target()
-    return ServicePlan(targets, moves_for(members), {name: reasons[name].scores() for name in scores_for})
+    scores = {name: reasons[name].scores() for name in scores_for}
+    return ServicePlan(targets, moves_for(members), scores, tuple(b for m in members for b in m.seats().bookings))
 
 
 def colocated_with(services: Sequence[Service], name: str) -> list[Service]:

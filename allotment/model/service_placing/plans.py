@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
-from allotment.model.records import ANY_TASK
+from allotment.model.records import ANY_TASK, Booking
 from allotment.model.service_placing.fields import ServicePlacement
 from allotment.model.spec import JobSpec, SenderOptions, TaskEntry, parse_spec, resolve
 from allotment.model.views import Refusal
@@ -118,3 +118,5 @@ class ServicePlan:
     targets: Mapping[str, Target]
     moves: tuple[Move, ...] = ()
     scores: Mapping[str, tuple[ScoreRow, ...]] = field(default_factory=dict)
+    # What the replicas would book. `job` names the service.
+    bookings: tuple[Booking, ...] = ()

@@ -5,7 +5,9 @@ It only orders the search. On a large cluster, though, the first placement tried
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property
+from itertools import islice
 
 from allotment.model.service_placing import worth
 from allotment.model.service_placing.links import Link, in_order, reachable
@@ -44,20 +46,25 @@ class Pull:
         links = (link for link in member.dependents if link.binds and link.level == HOST)
         return (link.dependent for link in links if link.dependent in self._prospects)
 
-    def _best(self, nodes: Iterable[str], count: int, gain: Callable[[str], int]) -> list[str]:
+    @cached_property
+    def _by_policy(self) -> list[str]:
+        return sorted(sorted(self._ties), key=self._ties.__getitem__)
+
+    def _best(self, nodes: Collection[str], count: int, gain: Callable[[str], int]) -> list[str]:
         """Nodes with room for the whole colocated set come first."""
         own, pull, roomy, ties = self._member.gain, self.on, self._roomy, self._ties
-        found: list[str] = []
-        for among in (ties.keys() & nodes & roomy, (ties.keys() & nodes) - roomy):
-            # The nodes that nobody has a word on differ only by the policy.
-            plain = heapq.nsmallest(count, ((ties[node], node) for node in among - self._notable - pull.keys()))
-            shortlist = [*(among & {*self._notable, *pull}), *(node for _, node in plain)]
-            found += sorted(shortlist, key=lambda n: (-own(n, 0) - pull.get(n, 0) - gain(n), ties[n], n))
-            if len(found) >= count:
+        notable = {*self._notable, *pull}
+        shortlist = [node for node in notable if node in nodes and node in ties]
+        # The nodes that nobody has a word on differ only by room and the policy.
+        for has_room in (True, False):
+            plain = (n for n in self._by_policy if n in nodes and (n in roomy) == has_room and n not in notable)
+            shortlist += (found := list(islice(plain, count)))
+            if len(found) == count:
                 break
-        return found[:count]
+        shortlist.sort(key=lambda n: (n not in roomy, -own(n, 0) - pull.get(n, 0) - gain(n), ties[n], n))
+        return shortlist[:count]
 
-    def _draw(self, nodes: Iterable[str], count: int, gain: Callable[[str], int]) -> None:
+    def _draw(self, nodes: Collection[str], count: int, gain: Callable[[str], int]) -> None:
         for node in self._best(nodes, count, gain):
             self.on[node] += gain(node)
 

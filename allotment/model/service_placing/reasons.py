@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Set
 
-from allotment.model.placing.explain import _nearest as nearest_miss
-from allotment.model.placing.explain import _refusals as count_refusals
+from allotment.model.placing.refusals import count_refusals, nearest_miss
 from allotment.model.placing.rules import FITTING, Miss, miss_on
 from allotment.model.service_placing.links import Link, permitted
 from allotment.model.service_placing.members import Member
