@@ -6,6 +6,7 @@ from typing import Annotated, Any, Protocol
 import typer
 
 from allotment.cli.applied_jobs import prepare_jobs
+from allotment.cli.applied_services import prepare_services
 from allotment.cli.flags import Given, Json, with_flags
 from allotment.cli.reading import read_file
 from allotment.cli.text import say_json
@@ -25,7 +26,10 @@ class Applied(Protocol):
 
 
 # Each checks its part and stores nothing. It returns what stores the part, or None if the file has none of it.
-PARTS: tuple[Callable[[Given, JobFile], Callable[[], Applied] | None], ...] = (prepare_jobs,)
+PARTS: tuple[Callable[[Given, JobFile], Callable[[], Applied] | None], ...] = (
+    prepare_jobs,
+    prepare_services,
+)
 
 
 @with_flags()
