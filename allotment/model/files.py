@@ -14,6 +14,7 @@ from allotment.model.file_entries import SIMULATED_FIELDS, JobEntry, NodeEntry
 from allotment.model.prerequisites import APPROVAL, WORKFLOW, Awaited
 from allotment.model.quantities import format_size
 from allotment.model.request import JobRequest
+from allotment.model.service_placing.entries import ServiceEntry
 from allotment.model.services.definition import ServiceDefinition
 from allotment.model.validation import Name, Strict, validated
 from allotment.model.workflows import Linker, Step, WorkflowRequest, new_step
@@ -37,7 +38,7 @@ SECTIONS = {
     "nodes": Section("node", None, NodeEntry),
     "jobs": Section("job", JobRequest, JobEntry),
     "workflows": Section("workflow", WorkflowRequest, WorkflowRequest, nested=("jobs",)),
-    "services": Section("service", ServiceDefinition, None),
+    "services": Section("service", ServiceDefinition, ServiceEntry),
 }
 
 _NOT_APPLIED = {
