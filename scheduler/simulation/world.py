@@ -6,9 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 
-from allotment.model.holdups import explain_holdups
 from allotment.model.quantities import format_duration
-from allotment.model.records import Booking, BookingReleased, GangSeat, JobEnded, JobState, WaitingJob
+from allotment.model.records import Booking, BookingReleased, GangSeat, JobEnded, JobState
 from allotment.scheduler.engine import Engine
 from allotment.scheduler.planning import _Explainer as Explainer
 from allotment.scheduler.queueing.timers import Timers
@@ -63,11 +62,8 @@ class World:
         """Give each job that is left waiting its reason. This looks at every node, so it is done on request."""
         waiting = self._engine.waiting
         explainer = Explainer(self._engine.ledger, self.now, waiting.values())
-        started = {story.job.id for story in self.stories if story.state is JobState.RUNNING}
-        unfinished = [self._with_endings(story.job) for story in self.stories if not story.state.final]
-        held = explain_holdups(unfinished, started, self.now)
         for job in waiting.values():
-            story, why = self._by_id[job.id], held.get(job.id) or explainer.explain(job)
+            story, why = self._by_id[job.id], explainer.explain(job)
             story.reason, story.message, story.feasible = why.reason, why.message, why.feasible
         for story in self._arrivals:
             story.reason = "not_submitted"
@@ -115,24 +111,13 @@ class World:
         for preemption in plan.preemptions:
             self._evictions.set(preemption.booking.job, self._in(self._grace))
         for expiry in plan.expiries:
-            if expiry.state.final:
-                self._end(self._by_id[expiry.job.id], expiry.state, expiry.reason or None, expiry.message or None)
-            else:
-                self._by_id[expiry.job.id].state = expiry.state  # A workflow starts.
+            self._end(self._by_id[expiry.job.id], expiry.state, expiry.reason, expiry.message)
 
     def _offer(self, story: Story, seat: GangSeat | None = None) -> None:
         assert story.order is not None
         ready_at = self.now if story.runs else story.job.ready_at
         version = next(self._versions)
-        job = self._with_endings(story.job)
-        self._engine.apply([replace(job, order=story.order, version=version, ready_at=ready_at, gang=seat)])
-
-    def _with_endings(self, job: WaitingJob) -> WaitingJob:
-        if (after := job.after) is None:
-            return job
-        parents = (self._by_id.get(edge.parent) for edge in (*after.edges, *after.members))
-        ended = {parent.job.id: parent.state for parent in parents if parent and parent.state.final}
-        return replace(job, after=replace(after, ended={**after.ended, **ended}))
+        self._engine.apply([replace(story.job, order=story.order, version=version, ready_at=ready_at, gang=seat)])
 
     def _offer_gang(self, gang: Gang) -> None:
         waiting = gang.those(JobState.WAITING)
