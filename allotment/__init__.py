@@ -6,25 +6,28 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from allotment.client.as_completed import as_completed
     from allotment.client.async_services import AsyncService
-    from allotment.client.asynchronous import AsyncClient, AsyncJob
+    from allotment.client.asynchronous import AsyncClient, AsyncJob, AsyncWorkflow
     from allotment.client.client import Client
     from allotment.client.context import JobContext
     from allotment.client.current import current
     from allotment.client.install import install
     from allotment.client.job import Job
     from allotment.client.services import Service
+    from allotment.client.workflow import Workflow
     from allotment.model.errors import AllotmentError, JobFailed, Unavailable, UnknownJob, UnknownService
     from allotment.model.overview import GroupDemand
     from allotment.model.records import JobState, NodeState
     from allotment.model.request import JobRequest
     from allotment.model.services.views import ReplicaInfo, ServiceExplanation, ServiceInfo
     from allotment.model.views import ClusterStatus, Explanation, HistoryEntry, JobInfo, NodeInfo
+    from allotment.model.workflows import WorkflowRequest
 
 __all__ = [
     "AllotmentError",
     "AsyncClient",
     "AsyncJob",
     "AsyncService",
+    "AsyncWorkflow",
     "Client",
     "ClusterStatus",
     "Explanation",
@@ -45,6 +48,8 @@ __all__ = [
     "Unavailable",
     "UnknownJob",
     "UnknownService",
+    "Workflow",
+    "WorkflowRequest",
     "as_completed",
     "current",
     "install",
@@ -53,19 +58,21 @@ __all__ = [
 _HOMES = {
     "client.as_completed": ("as_completed",),
     "client.async_services": ("AsyncService",),
-    "client.asynchronous": ("AsyncClient", "AsyncJob"),
+    "client.asynchronous": ("AsyncClient", "AsyncJob", "AsyncWorkflow"),
     "client.client": ("Client",),
     "client.context": ("JobContext",),
     "client.current": ("current",),
     "client.install": ("install",),
     "client.job": ("Job",),
-    "model.overview": ("GroupDemand",),
     "client.services": ("Service",),
+    "client.workflow": ("Workflow",),
     "model.errors": ("AllotmentError", "JobFailed", "Unavailable", "UnknownJob", "UnknownService"),
+    "model.overview": ("GroupDemand",),
     "model.records": ("JobState", "NodeState"),
     "model.request": ("JobRequest",),
     "model.services.views": ("ReplicaInfo", "ServiceExplanation", "ServiceInfo"),
     "model.views": ("ClusterStatus", "Explanation", "HistoryEntry", "JobInfo", "NodeInfo"),
+    "model.workflows": ("WorkflowRequest",),
 }
 
 # Hidden from type checkers, which would otherwise accept any name.

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from allotment.broker_config.logs import log_job, logger
 from allotment.broker_config.settings import DispatcherSettings
+from allotment.model.outlook import Outlook
 from allotment.model.records import (
     BookingReleased,
     Event,
@@ -40,7 +41,14 @@ class Leader:
         observers: Sequence[Callable[[Context], Controller]] = (),
     ) -> None:
         """`observers` make further controllers, whose state may outlive the term."""
-        self.engine = Engine(settings.policy, lambda: secrets.token_hex(12), self._renew_if_due)
+        self.engine = Engine(
+            settings.policy,
+            lambda: secrets.token_hex(12),
+            self._renew_if_due,
+            settings.reserve_after,
+            settings.kill_grace,
+        )
+        self._outlook: Outlook | None = None
         self._term = term
         self._publisher = publisher
         self._settings = settings
@@ -140,10 +148,15 @@ class Leader:
 
     def _commit(self, plan: Plan) -> list[Placement]:
         """Return the placements that held."""
-        if not plan.placements and not plan.expiries:
+        outlook = self.engine.outlook
+        news, self._outlook = None if outlook == self._outlook else outlook, outlook
+        if not (plan.placements or plan.expiries or plan.preemptions or news):
             return []
+        verdicts = self._term.commit(plan.placements, plan.expiries, plan.preemptions, plan.clocks, news)
+        for preemption in plan.preemptions:
+            log_job(preemption.booking.job, "preempted", node=preemption.booking.node, by=preemption.by)
         placements = []
-        for placement, held in zip(plan.placements, self._term.commit(plan.placements, plan.expiries), strict=True):
+        for placement, held in zip(plan.placements, verdicts, strict=True):
             if held:
                 placements.append(placement)
             else:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from allotment.model.config import Policy
-from allotment.model.placing.explain import explain_choice, explain_waiting
-from allotment.model.placing.occupancy import Occupancy
+from allotment.model.holdups import explain_holdups
+from allotment.model.placing.explain import explain_choice, explain_nodes, with_turns
 from allotment.model.quantities import format_duration
 from allotment.model.records import Booking, Expiry, JobState, Placement, WaitingJob
 from allotment.model.scenario import Scenario
@@ -52,8 +52,12 @@ def plan_once(scenario: Scenario, default_policy: Policy) -> dict[str, Verdict]:
         p.job.id: _on_node(p.booking, p.choice.group, JobState.PLACED, explain_choice(p.choice)) for p in placements
     }
     unplaced = [job for job in scenario.waiting if job.id not in verdicts]
-    explainer = _Explainer(engine.ledger, now, unplaced)
-    verdicts |= {job.id: _unplaced(explainer.explain(job), expiries.get(job.id)) for job in unplaced}
+    explainer = Explainer(engine, now, unplaced)
+    starts = {job_id: expiries.pop(job_id) for job_id, expiry in list(expiries.items()) if not expiry.state.final}
+    held = explain_holdups(unplaced, starts, now)
+    verdicts |= {
+        job.id: _unplaced(held.get(job.id) or explainer.explain(job), expiries.get(job.id)) for job in unplaced
+    }
     for job in scenario.jobs:
         if booking := scenario.running.get(job.id):
             group = next((name for name in job.spec.rules.groups if name in cluster.rooms[booking.node].groups), None)
@@ -74,36 +78,34 @@ def _unplaced(why: Explanation, expiry: Expiry | None) -> Unplaced:
     return Unplaced(None, None, None, (), reason, message, why.refusals, why.nearest)
 
 
-class _Explainer:
-    """An explanation looks at every node, so jobs share one if they differ only in their keys and their wait."""
+class Explainer:
+    """An explanation looks at every node, so jobs share that part if they differ only in their keys and their wait."""
 
-    def __init__(self, cluster: Occupancy, now: float, unplaced: Iterable[WaitingJob]) -> None:
-        self._cluster = cluster
+    def __init__(self, engine: Engine, now: float, unplaced: Iterable[WaitingJob]) -> None:
+        self._cluster = engine.ledger
+        self._outlook = engine.outlook
         self._now = now
         self._known: dict[Hashable, Explanation] = {}
-        self._holders = {key: booking.job for booking in cluster.bookings.values() for key in booking.holds}
         self._gangs: defaultdict[str | None, list[WaitingJob]] = defaultdict(list)
         for job in unplaced:
             if job.gang:
                 self._gangs[job.gang.id].append(job)
 
     def explain(self, job: WaitingJob) -> Explanation:
-        why, key = self._shared(job), next(iter(job.spec.waits_for), "")
-        if key in self._holders and why.feasible and job.ready_at <= self._now:
-            message = f"waiting for the mutex {key}, which job {self._holders[key]} holds"
-            return why.model_copy(update={"reason": "mutex", "message": message})
-        if job.spec.gang:
-            return why.model_copy(update={"message": why.message.replace(_ANY_GANG, job.spec.gang[0])})
-        return why
-
-    def _shared(self, job: WaitingJob) -> Explanation:
         members = self._gangs[job.gang.id if job.gang else None]
+        job = replace(job, ready_at=max(job.ready_at, self._now))
+        why = self._shared(job, members)
+        if job.spec.gang:
+            why = why.model_copy(update={"message": why.message.replace(_ANY_GANG, job.spec.gang[0])})
+        return with_turns(why, job, self._cluster, self._now, members, self._outlook)
+
+    def _shared(self, job: WaitingJob, members: list[WaitingJob]) -> Explanation:
         gang = job.spec.gang and (_ANY_GANG, job.spec.gang[1])
-        asked = ((member.shape, member.spec.waits_for, max(member.ready_at, self._now)) for member in members)
+        asked = ((m.shape, m.spec.tenant, m.spec.holds, m.spec.waits_for, max(m.ready_at, self._now)) for m in members)
         demand = job.gang and (job.gang.quorum, job.gang.id in self._cluster.gangs, *asked)
-        delay = max(job.ready_at - self._now, 0)
+        delay = job.ready_at - self._now
         kind = (job.shape, job.resolved, gang, demand, delay and format_duration(delay))
         if kind not in self._known:
-            typical = replace(job, spec=replace(job.spec, waits_for=(), gang=gang), ready_at=self._now + delay)
-            self._known[kind] = explain_waiting(typical, self._cluster, self._now, True, members)
+            typical = replace(job, spec=replace(job.spec, gang=gang))
+            self._known[kind] = explain_nodes(typical, self._cluster, self._now, True, members, self._outlook)
         return self._known[kind]

@@ -61,7 +61,7 @@ def finish(engine, *job_ids):
     engine.apply([BookingReleased(b.id) for b in engine.ledger.bookings.values() if b.job in job_ids])
 
 
-def why(engine, job_id):
+def why(engine, job_id, now=0.0):
     waiting = engine.waiting[job_id]
     members = [other for other in engine.waiting.values() if waiting.gang and other.gang == waiting.gang]
-    return explain_waiting(waiting, engine.ledger, 0.0, True, members)
+    return explain_waiting(waiting, engine.ledger, now, True, members, engine.outlook)

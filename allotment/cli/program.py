@@ -19,6 +19,7 @@ from allotment.cli import (
     simulating,
     submitting,
     watching,
+    workflows,
 )
 from allotment.cli.demo.command import demo
 from allotment.cli.flags import AppName
@@ -43,6 +44,9 @@ COMMANDS = (
     reports.logs,
     watching.top,
     watching.demand,
+    workflows.workflows,
+    workflows.approve,
+    workflows.deny,
     controls.cancel,
     controls.retry,
     controls.cordon,

@@ -9,6 +9,7 @@ from allotment.client.client import Client
 from allotment.client.completion import Countdown, Notice, Pending
 from allotment.client.job import Job, value_of
 from allotment.client.requests import Request
+from allotment.client.workflow import Workflow
 from allotment.model.errors import WaitTimeout
 from allotment.model.overview import GroupDemand
 from allotment.model.records import JobState
@@ -67,6 +68,32 @@ class AsyncJob:
         return await asyncio.to_thread(self._job.why)
 
 
+class AsyncWorkflow(AsyncJob):
+    """See Workflow."""
+
+    _job: Workflow
+
+    def __repr__(self) -> str:
+        return f"<AsyncWorkflow {self.id}>"
+
+    async def jobs(self) -> dict[str, AsyncJob]:
+        return {name: _awaitable(job) for name, job in (await asyncio.to_thread(self._job.jobs)).items()}
+
+    async def result(self, timeout: float | None = None) -> Any:
+        await super().result(timeout)
+        return await asyncio.to_thread(self._job._results)
+
+    async def approve(self, step: str | None = None, comment: str | None = None) -> None:
+        await asyncio.to_thread(self._job.approve, step, comment)
+
+    async def deny(self, step: str | None = None, comment: str | None = None) -> None:
+        await asyncio.to_thread(self._job.deny, step, comment)
+
+
+def _awaitable(job: Job) -> AsyncJob:
+    return AsyncWorkflow(job) if isinstance(job, Workflow) else AsyncJob(job)
+
+
 async def each_completed(jobs: Iterable[AsyncJob], timeout: float | None) -> AsyncIterator[AsyncJob]:
     pending = Pending(jobs, timeout)
     notices: asyncio.Queue[Notice] = asyncio.Queue()
@@ -110,13 +137,22 @@ class AsyncClient(AsyncServiceCalls):
         return AsyncJob(await asyncio.to_thread(self._client.submit, task, args, kwargs, needs=needs, **fields))
 
     async def submit_many(self, requests: Iterable[Request]) -> list[AsyncJob]:
-        return [AsyncJob(job) for job in await asyncio.to_thread(self._client.submit_many, requests)]
+        return [_awaitable(job) for job in await asyncio.to_thread(self._client.submit_many, requests)]
 
     async def map(self, task: str, *iterables: Iterable[Any], **fields: Any) -> list[AsyncJob]:
         return [AsyncJob(job) for job in await asyncio.to_thread(self._client.map, task, *iterables, **fields)]
 
     async def job(self, id: str) -> AsyncJob:
-        return AsyncJob(await asyncio.to_thread(self._client.job, id))
+        return _awaitable(await asyncio.to_thread(self._client.job, id))
+
+    async def submit_workflow(self, name: str, jobs: Iterable[Request], **fields: Any) -> AsyncWorkflow:
+        return AsyncWorkflow(await asyncio.to_thread(self._client.submit_workflow, name, jobs, **fields))
+
+    async def workflow(self, id: str) -> AsyncWorkflow:
+        return AsyncWorkflow(await asyncio.to_thread(self._client.workflow, id))
+
+    async def workflows(self, limit: int | None = 100) -> list[JobInfo]:
+        return await asyncio.to_thread(self._client.workflows, limit)
 
     async def jobs(self, states: Collection[JobState | str] = (), limit: int | None = 100) -> list[JobInfo]:
         return await asyncio.to_thread(self._client.jobs, states, limit)

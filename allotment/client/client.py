@@ -6,15 +6,16 @@ from typing import Any, Self
 
 from allotment.broker_config.settings import Settings, load_settings
 from allotment.client.job import Job
-from allotment.client.requests import Request, submit_requests
+from allotment.client.requests import Request, submit_work
 from allotment.client.services import ServiceCalls
 from allotment.client.watcher import Watcher
+from allotment.client.workflow import Workflow, find_workflow, handle
 from allotment.model.errors import InvalidInput
 from allotment.model.overview import GroupDemand
 from allotment.model.quantities import parse_duration
 from allotment.model.records import JobState, NodeState
 from allotment.model.views import ClusterStatus, JobInfo, NodeInfo
-from allotment.store import cluster, jobs, overview
+from allotment.store import cluster, jobs, overview, workflows
 from allotment.store.connection import Store
 
 
@@ -60,7 +61,7 @@ class Client(ServiceCalls):
 
     def submit_many(self, requests: Iterable[Request]) -> list[Job]:
         """Submit JobRequests, or mappings of their fields. If one is wrong, none is submitted."""
-        return [self._handle(job_id, task_id) for job_id, task_id in submit_requests(self._store, requests)]
+        return [self._handle(job.id, job.task_id, job.task) for job in submit_work(self._store, requests)]
 
     def map(self, task: str, *iterables: Iterable[Any], **fields: Any) -> list[Job]:
         """Submit a job for each item, taking one argument from each iterable as the built-in `map` does."""
@@ -70,7 +71,21 @@ class Client(ServiceCalls):
 
     def job(self, id: str) -> Job:
         """Return the job with this id or Celery task id. Raises UnknownJob."""
-        return self._handle(id, jobs.find(self._store, id).task_id)
+        stored = jobs.find(self._store, id)
+        return self._handle(id, stored.task_id, stored.fields["task"])
+
+    def submit_workflow(self, name: str, jobs: Iterable[Request], **fields: Any) -> Workflow:
+        """Submit jobs that name each other in `after`, to run as one. `fields` are those of WorkflowRequest."""
+        (run,) = submit_work(self._store, [{"name": name, "jobs": jobs, **fields}])
+        return self.workflow(run.id)
+
+    def workflow(self, id: str) -> Workflow:
+        """Return the run with this id, or the one unfinished or else latest run with this name. Raises UnknownJob."""
+        return find_workflow(self._store, self._own_watcher, id)
+
+    def workflows(self, limit: int | None = 100) -> list[JobInfo]:
+        """List the runs of workflows, the latest first."""
+        return workflows.recent(self._store, limit)
 
     def jobs(self, states: Collection[JobState | str] = (), limit: int | None = 100) -> list[JobInfo]:
         """List unfinished jobs in submission order, then finished ones, the latest first."""
@@ -99,8 +114,8 @@ class Client(ServiceCalls):
             self._store, node, NodeState.DRAINING, None if deadline is None else parse_duration(deadline)
         )
 
-    def _handle(self, job_id: str, task_id: str) -> Job:
-        return Job(self._store, self._own_watcher, job_id, task_id)
+    def _handle(self, job_id: str, task_id: str, task: str = "") -> Job:
+        return handle(self._store, self._own_watcher, job_id, task_id, task)
 
     def _own_watcher(self) -> Watcher:
         if self._watcher.pid != os.getpid():

@@ -57,6 +57,7 @@ class Group(Strict):
     policy: AnyCasePolicy | None = Field(None, description="The policy for jobs that are placed through this group.")
     overcommit: Overcommit | None = Field(None, description="How many times each resource may be booked.")
     standby: Standby | None = Field(None, description="The share of each resource that is never booked.")
+    node: NodeSize | None = Field(None, description="What a new node of it would offer, for autoscaling.")
     pods: Pods | None = Field(None, description="Makes it a container group, which runs each job in a pod of its own.")
 
     @model_validator(mode="after")
@@ -65,7 +66,6 @@ class Group(Strict):
             if getattr(self, name):
                 raise ValueError(f"a group with pods has no nodes, so it takes no {name}")
         return self
-    node: NodeSize | None = Field(None, description="What a new node of it would offer, for autoscaling.")
 
 
 class Tenant(Strict):

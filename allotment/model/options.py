@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from allotment.model.errors import InvalidInput
 from allotment.model.labels import Requirements
+from allotment.model.prerequisites import Join, Parents
 from allotment.model.quantities import parse_amount
 from allotment.model.validation import Duration, Integer, Strict, Text, Texts, listed, lowered, validated
 
@@ -103,6 +104,8 @@ class Scheduling(Strict):
     limits: Keys | None = None
     max_attempts: Annotated[Integer, Field(ge=1, le=10**6)] | None = None
     timeout: Annotated[Duration, Field(gt=0)] | None = None
+    after: Parents | None = None
+    join: Join | None = None
     id: Text | None = None
 
 
@@ -158,6 +161,8 @@ def parse_shared_layer(owner: str, needs: object, scheduling: object) -> Layer:
         raise InvalidInput(f"{owner}: {error}") from None
     if layer.get("scheduling", {}).get("id") is not None:
         raise InvalidInput(f"{owner}: scheduling: id names one job, so give it with the call")
+    if layer.get("scheduling", {}).keys() & {"after", "join"}:
+        raise InvalidInput(f"{owner}: scheduling: after and join concern one job, so give them with the call")
     return layer
 
 

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
 from allotment.model.config import ClusterConfig
+from allotment.model.prerequisites import Awaited
 from allotment.model.quantities import Amounts
 from allotment.model.spec import DEFAULT_TENANT, JobSpec, Rules, TopologyRule, canonical
 
@@ -120,7 +121,8 @@ class WaitingJob:
     resolved: bool = True
     gang: GangSeat | None = None
     owner: str | None = None
-    inherited: int | None = None
+    inherited: int | None = field(default=None, compare=False)
+    after: Awaited | None = None
 
     @property
     def priority(self) -> int:
@@ -273,5 +275,23 @@ class Notice:
     fields: Mapping[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True, slots=True)
+class RateClocks:
+    """When each rate last gave out a token. A new leader reads these, so that a takeover gives out none too soon."""
+
+    clocks: Mapping[str, float]
+
+
 # Each event states how one record now is, so one that is replayed over a newer snapshot does no lasting harm.
-Event = WaitingJob | JobEnded | Booking | BookingReleased | Node | NodeRemoved | ClusterConfig | Notice
+Event = (
+    WaitingJob
+    | JobEnded
+    | Booking
+    | BookingReleased
+    | Node
+    | NodeRemoved
+    | ClusterConfig
+    | Notice
+    | Preemption
+    | RateClocks
+)

@@ -20,6 +20,7 @@ class JobInfo(View):
     id: str
     task_id: str
     name: str | None
+    workflow: str | None
     task: str | None
     state: JobState
     needs: PlainAmounts
@@ -66,7 +67,8 @@ class Refusal(View):
 class Explanation(View):
     """Why a job is in its state. `feasible` is false if no present node could ever run it.
 
-    `nearest` names the node that came closest, when none fits.
+    `nearest` names the node that came closest, when none fits. `expected_start` is set where timeouts and estimates
+    give one. Unless room is reserved for the job it is the earliest start, as other jobs may go first.
     """
 
     id: str
@@ -76,6 +78,7 @@ class Explanation(View):
     feasible: bool = True
     refusals: tuple[Refusal, ...] = ()
     nearest: str | None = None
+    expected_start: datetime | None = None
 
     def __str__(self) -> str:
         return self.message

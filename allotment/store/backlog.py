@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from allotment.model.payload import Blob
-from allotment.model.records import JobState, WaitingJob
+from allotment.model.records import WaitingJob
 from allotment.store import decoding
 from allotment.store.connection import Store
-from allotment.store.jobs import PAGE, read_many
+from allotment.store.jobs import PAGE, awaits_dispatcher, read_many
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +24,7 @@ def _waiting_records(store: Store) -> tuple[float, Iterator[decoding.Fields]]:
     with store.redis() as client:
         job_ids, (seconds, microseconds) = client.pipeline().zrange(store.key("active"), 0, -1).time().execute()
     pages = (read_many(store, job_ids[start : start + PAGE]) for start in range(0, len(job_ids), PAGE))
-    waiting = (fields for page in pages for fields in page if fields["state"] == JobState.WAITING)
+    waiting = (fields for page in pages for fields in page if awaits_dispatcher(fields))
     return seconds + microseconds / 1e6, waiting
 
 

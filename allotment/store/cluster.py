@@ -2,10 +2,12 @@
 
 import json
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from allotment.model.config import ClusterConfig, Policy
+from allotment.model.config import TASK_RATE, ClusterConfig, Policy
 from allotment.model.errors import InvalidInput
+from allotment.model.outlook import Outlook
 from allotment.model.placing.occupancy import Occupancy
 from allotment.model.placing.room import Room
 from allotment.model.quantities import plain_amounts
@@ -107,6 +109,21 @@ def leader(store: Store) -> decoding.Fields | None:
 def read_config(store: Store) -> ClusterConfig:
     with store.redis() as client:
         return ClusterConfig.from_fields(decoding.fields_of(client.hgetall(store.key("config"))))
+
+
+def read_outlook(store: Store, rates: Sequence[str] | None = None) -> Outlook:
+    """With the clocks of these rates, or of all."""
+    with store.redis() as client:
+        stored, key = client.get(store.key("outlook")), store.key("rates")
+        if rates is None:
+            times = {name.decode(): time for name, time in client.zrange(key, 0, -1, withscores=True)}
+        else:
+            times = dict(zip(rates, client.zmscore(key, list(rates)) if rates else (), strict=True))
+    return Outlook.from_json(stored or "{}", {name: time / 1000 for name, time in times.items() if time})
+
+
+def set_task_rates(store: Store, rates: Mapping[str, float | None]) -> None:
+    store.run("configure", {"config": {TASK_RATE + task: str(rate or "") for task, rate in rates.items()}})
 
 
 def status(store: Store) -> ClusterStatus:

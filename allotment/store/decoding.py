@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from allotment.model.config import ClusterConfig
+from allotment.model.prerequisites import Awaited
 from allotment.model.quantities import plain_amounts
 from allotment.model.records import (
     ANY_TASK,
@@ -21,6 +22,7 @@ from allotment.model.records import (
     NodeSpec,
     NodeState,
     Notice,
+    Preemption,
     WaitingJob,
 )
 from allotment.model.spec import parse_spec
@@ -52,6 +54,7 @@ def waiting_job(fields: Fields) -> WaitingJob:
         resolved="unresolved" not in fields,
         gang=GangSeat(fields["gang"], int(fields.get("quorum", 0))) if "gang" in fields else None,
         owner=fields.get("owner"),
+        after=Awaited.of_record(fields),
     )
 
 
@@ -85,6 +88,10 @@ def node(fields: Fields) -> Node:
 
 def booking(booking_id: str, node_name: str, fields: Mapping[str, Any]) -> Booking:
     return Booking.from_terms(booking_id, node_name, fields["job"], fields["terms"])
+
+
+def preemption(job: Fields) -> Preemption:
+    return Preemption(Booking.from_terms(job["booking"], job["node"], job["id"], job["terms"]), job["preempted"])
 
 
 def choice(fields: Fields) -> Choice:

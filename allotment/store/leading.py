@@ -1,14 +1,16 @@
 """What a dispatcher does in Redis. Every write carries its term, and is refused once that term is over."""
 
+import math
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from allotment.model.config import Policy
 from allotment.model.errors import AllotmentError
-from allotment.model.records import Booking, Event, Expiry, JobState, Placement
+from allotment.model.outlook import Outlook
+from allotment.model.records import Booking, Event, Expiry, Placement, Preemption, RateClocks
 from allotment.model.spec import canonical
 from allotment.store import cluster, decoding, jobs
 from allotment.store.connection import Store, milliseconds, without_none
@@ -74,7 +76,7 @@ class Term:
         store = self.store
         with store.redis() as client:
             self._position = int(client.get(store.key("event-count")) or 0)
-        yield [cluster.read_config(store)]
+        yield [cluster.read_config(store), RateClocks(cluster.read_outlook(store).clocks)]
         for stored in cluster.read_nodes(store):
             yield [stored.node, *stored.bookings]
         after = "-inf"
@@ -84,7 +86,8 @@ class Term:
             if not page:
                 return
             records = jobs.read_many(store, [job_id for job_id, _ in page])
-            yield [decoding.waiting_job(fields) for fields in records if fields["state"] == JobState.WAITING]
+            yield [decoding.waiting_job(fields) for fields in records if jobs.awaits_dispatcher(fields)]
+            yield [decoding.preemption(fields) for fields in records if "preempted" in fields]
             after = f"({page[-1][1]:.0f}"
 
     def unclaimed(self) -> list[Invitation]:
@@ -108,10 +111,20 @@ class Term:
             self.last_event_at = int(fields[b"at"]) / 1000
         return events
 
-    def commit(self, placements: Sequence[Placement], expiries: Sequence[Expiry]) -> list[bool]:
+    def commit(
+        self,
+        placements: Sequence[Placement],
+        expiries: Sequence[Expiry],
+        preemptions: Sequence[Preemption] = (),
+        clocks: Mapping[str, float] | None = None,
+        outlook: Outlook | None = None,
+    ) -> list[bool]:
         """Commit one cycle, and say which placements held."""
         accepted = self.run(
             "commit_plan",
+            preemptions=[{"job": p.booking.job, "booking": p.booking.id, "by": p.by} for p in preemptions],
+            clocks={name: math.ceil(time * 1000) for name, time in (clocks or {}).items()},
+            outlook=outlook and outlook.to_json(),
             placements=[_placement_fields(placement) for placement in placements],
             expiries=[
                 {"job": e.job.id, "version": e.job.version, "state": e.state, "reason": e.reason, "message": e.message}

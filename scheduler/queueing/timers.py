@@ -12,8 +12,9 @@ class Timers:
         self._heap: list[tuple[float, str]] = []
 
     def set(self, name: str, due: float) -> None:
-        self._due[name] = due
-        heapq.heappush(self._heap, (due, name))
+        if self._due.get(name) != due:
+            self._due[name] = due
+            heapq.heappush(self._heap, (due, name))
 
     def cancel(self, name: str) -> None:
         if self._due.pop(name, None) is not None and len(self._heap) > 2 * len(self._due) + SLACK:

@@ -1,18 +1,21 @@
 """Say why a job waits, or why its node won. This is done on request, never in a cycle."""
 
-from collections import defaultdict
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from functools import partial
 from itertools import count
 
+from allotment.model.outlook import NO_OUTLOOK, Outlook
+from allotment.model.placing import turns
+from allotment.model.placing.allowances import within_quotas
 from allotment.model.placing.gangs import cannot_fit, find_places, shared_key
 from allotment.model.placing.occupancy import Occupancy
 from allotment.model.placing.offers import any_offers
-from allotment.model.placing.rules import Miss, miss_on
-from allotment.model.quantities import format_amount, format_duration, plain_amounts
+from allotment.model.placing.refusals import count_refusals, nearest_miss
+from allotment.model.placing.rules import miss_on
+from allotment.model.quantities import format_duration
 from allotment.model.records import Choice, JobState, Node, WaitingJob
-from allotment.model.validation import suggestion
-from allotment.model.views import Explanation, Refusal
+from allotment.model.views import Explanation
 
 _WAITING_FOR = {
     "capacity": "for capacity",
@@ -26,20 +29,57 @@ _WAITING_FOR = {
 
 
 def explain_waiting(
-    job: WaitingJob, cluster: Occupancy, now: float, has_dispatcher: bool, gang: Sequence[WaitingJob] = ()
+    job: WaitingJob,
+    cluster: Occupancy,
+    now: float,
+    has_dispatcher: bool,
+    gang: Sequence[WaitingJob] = (),
+    outlook: Outlook = NO_OUTLOOK,
 ) -> Explanation:
     """`gang` holds the members of the job's gang that are waiting, the job among them."""
+    why = with_turns(explain_nodes(job, cluster, now, has_dispatcher, gang, outlook), job, cluster, now, gang, outlook)
+    return why if has_dispatcher else why.model_copy(update={"message": f"{why}; no dispatcher is running"})
+
+
+def with_turns(
+    why: Explanation, job: WaitingJob, cluster: Occupancy, now: float, gang: Sequence[WaitingJob], outlook: Outlook
+) -> Explanation:
+    """Add what concerns this one job to what `explain_nodes` says of all that are like it."""
+    waiting, start = _waiting(job, now), None
+    if why.reason in ("unregistered", "infeasible"):
+        return why
+    if never := turns.never_allowed(cluster, gang or [job]):
+        changes = {"reason": "infeasible", "message": f"{waiting}, infeasible: {never}", "feasible": False}
+        return why.model_copy(update=changes | {"expected_start": None})
+    if why.reason in ("no_nodes", "delayed"):
+        return why
+    reason, message = why.reason, why.message
+    wait, reserved = turns.allowance_wait(job, cluster, now, outlook), turns.own_reservation(job, outlook)
+    if wait:
+        reason, message, start = wait.reason, f"{waiting} {wait.words}", wait.until
+    if reserved:
+        reason, start = "preempting" if reserved.reason == "preempting" else reason, reserved.until
+        message += f"; {reserved.words}{turns.in_words(start, now, 'it is expected to start')}"
+    else:
+        start = start if wait else why.expected_start and why.expected_start.timestamp()
+        message += turns.in_words(start, now, "at the earliest it starts")
+    return why.model_copy(update={"reason": reason, "message": message, "expected_start": _moment(start, now)})
+
+
+def explain_nodes(
+    job: WaitingJob, cluster: Occupancy, now: float, has_dispatcher: bool, gang: Sequence[WaitingJob], outlook: Outlook
+) -> Explanation:
+    """Say what the nodes make of a job."""
     misses = {name: found for name, room in cluster.rooms.items() if (found := miss_on(cluster, job, room))}
-    refusals = _refusals(cluster, misses)
+    refusals = count_refusals(cluster, misses)
     fitting = len(cluster.rooms) - len(misses)
     tally = f"{fitting} of {len(cluster.rooms)} nodes fit"
     if refusals:
         tally += f" ({'; '.join(refusal.message for refusal in refusals)})"
-    nearest = _nearest(misses) if misses and not fitting else None
+    nearest = nearest_miss(misses) if misses and not fitting else None
     feasible = fitting > 0 or any(refusal.temporary for refusal in refusals)
     waited = now - job.ready_at
-    waiting = f"waiting {format_duration(waited)}" if waited > 0 else "waiting"
-    holders = [(key, b.job) for key in job.spec.waits_for for b in cluster.holders.get(key, {}).values()]
+    waiting, start = _waiting(job, now), None
     whole = bool(job.gang and job.gang.quorum and len(gang) == job.gang.quorum)
 
     if not job.resolved:
@@ -50,8 +90,6 @@ def explain_waiting(
         reason, message = "infeasible", f"{waiting}, infeasible: it can never run on these nodes; {tally}"
     elif waited < 0:
         reason, message = "delayed", f"delayed for another {format_duration(-waited)}, holding no capacity"
-    elif holders:
-        reason, message = "mutex", f"{waiting} for the mutex {holders[0][0]}, which job {holders[0][1]} holds"
     elif job.spec.gang and not whole:
         key, size = job.spec.gang
         reason, message = "gang", f"{waiting} for the rest of gang {key}: {len(gang)} of its {size} members are waiting"
@@ -69,14 +107,16 @@ def explain_waiting(
     elif nearest:
         reason = misses[nearest][1].reason
         message = f"{waiting} {_WAITING_FOR[reason]}: {tally}"
+        rooms = (cluster.rooms[name] for name, (_, miss) in misses.items() if miss.temporary)
+        start = turns.earliest_room(job, cluster, rooms, now)
+    elif kept := turns.reserved_for_another(cluster.rooms.keys() - misses.keys(), outlook):
+        reason, message = "reserved", f"{waiting} for its turn: {tally}, but {kept}"
     elif has_dispatcher:
         reason, message = "queued", f"{waiting} for its turn: {tally}"
     else:
         reason, message = "no_dispatcher", f"{waiting} for a dispatcher: {tally}"
     if nearest and job.resolved and len(misses) > 1:
         message += f"; the nearest miss is {nearest}"
-    if not has_dispatcher:
-        message += "; no dispatcher is running"
     return Explanation(
         id=job.id,
         state=JobState.WAITING,
@@ -85,7 +125,16 @@ def explain_waiting(
         feasible=feasible,
         refusals=refusals,
         nearest=nearest,
+        expected_start=_moment(start, now),
     )
+
+
+def _waiting(job: WaitingJob, now: float) -> str:
+    return f"waiting {format_duration(now - job.ready_at)}" if now > job.ready_at else "waiting"
+
+
+def _moment(time: float | None, now: float) -> datetime | None:
+    return None if time is None or time < now else datetime.fromtimestamp(time, UTC)
 
 
 def explain_choice(choice: Choice) -> str:
@@ -112,7 +161,7 @@ def _gang_holdup(cluster: Occupancy, gang: Sequence[WaitingJob], now: float) -> 
         return "the processes of its last start are not yet gone"
     for key in (key for member in gang for key in member.spec.waits_for if key in cluster.holders):
         return f"a member needs the mutex {key}, which job {next(iter(cluster.holders[key].values())).job} holds"
-    return None
+    return None if within_quotas(cluster, gang) else "together its members would pass their tenant's quota"
 
 
 def _fits(cluster: Occupancy, gang: Sequence[WaitingJob]) -> bool:
@@ -127,43 +176,3 @@ def _emptied(cluster: Occupancy) -> Occupancy:
         empty.set_node(Node(node.spec))
     empty.refresh()
     return empty
-
-
-def _share(miss: Miss) -> float:
-    return miss.has / miss.wanted if miss.wanted else 0
-
-
-def _nearest(misses: dict[str, tuple[int, Miss]]) -> str:
-    """The node that passed the most rules, and of those the one that is least short."""
-    return max(misses, key=lambda name: (misses[name][0], _share(misses[name][1])))
-
-
-def _refusals(cluster: Occupancy, misses: dict[str, tuple[int, Miss]]) -> tuple[Refusal, ...]:
-    """Count each node once, under the first rule that it fails. The rules that came nearest are listed first."""
-    alike: defaultdict[str, list[Miss]] = defaultdict(list)
-    for _, miss in sorted(misses.values(), key=lambda found: -found[0]):
-        alike[miss.words].append(miss)
-    offered = {resource for node in cluster.nodes.values() for resource in node.spec.capacity}
-    return tuple(
-        Refusal(
-            reason=same[0].reason,
-            nodes=len(same),
-            message=f"{len(same)} {_describe(max(same, key=_share), offered)}",
-            temporary=same[0].temporary,
-        )
-        for same in alike.values()
-    )
-
-
-def _describe(best: Miss, offered: set[str]) -> str:
-    if not best.resource:
-        return best.words
-    if best.resource not in offered:
-        return f"without the resource {best.resource!r}{suggestion(best.resource, offered)}"
-    has, wanted = (
-        format_amount(best.resource, plain_amounts({best.resource: n})[best.resource]) for n in (best.has, best.wanted)
-    )
-    if best.words.endswith("device"):
-        return f"{best.words}, the best device has {has} free of the {wanted} needed"
-    who = {"capacity": "the best has", "size": "the largest has"}.get(best.reason, "it allows")
-    return f"{best.words}, {who} {has} of {wanted}"

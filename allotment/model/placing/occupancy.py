@@ -6,7 +6,7 @@ from allotment.model.config import ClusterConfig
 from allotment.model.options import whole_amounts
 from allotment.model.placing.membership import groups_by_node
 from allotment.model.placing.room import GroupUse, Room
-from allotment.model.placing.topology import Topology
+from allotment.model.placing.topology import Topology, tally
 from allotment.model.quantities import Amounts
 from allotment.model.records import Booking, Node, NodeState, Role
 
@@ -37,6 +37,7 @@ class Occupancy:
         self.on_node: Index = {}
         self.of_tenant: Index = {}
         self.preemptible: dict[str, Booking] = {}
+        self.preemptible_priorities: Counter[int] = Counter()
         self.tenant_use: dict[str, Counter[str]] = {}
         self.quotas: dict[str, Amounts] = {}
         self.rooms: dict[str, Room] = {}
@@ -98,8 +99,10 @@ class Occupancy:
             _file(self.limit_users, key, booking, sign)
         if booking.gang:
             _file(self.gangs, booking.gang, booking, sign)
-        if booking.preemptible and self.preemptible.pop(booking.id, None) is None:
-            self.preemptible[booking.id] = booking
+        if booking.preemptible:
+            tally(self.preemptible_priorities, booking.priority, sign)
+            if self.preemptible.pop(booking.id, None) is None:
+                self.preemptible[booking.id] = booking
         _file(self.on_node, booking.node, booking, sign)
         self._count_for_tenant(booking, sign)
         if not self.outdated:

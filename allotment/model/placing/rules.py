@@ -9,8 +9,8 @@ from allotment.model.placing.occupancy import Occupancy
 from allotment.model.placing.room import Room
 from allotment.model.placing.topology import domain_of
 from allotment.model.quantities import MILLI, Amounts
-from allotment.model.records import ANY_TASK, COMMAND, NodeState, Role, WaitingJob
-from allotment.model.spec import HOST, Rules
+from allotment.model.records import ANY_TASK, COMMAND, Booking, NodeState, Role, WaitingJob
+from allotment.model.spec import HOST, Rules, TopologyRule
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,7 +174,11 @@ def _group_limits(cluster: Occupancy, job: WaitingJob, room: Room) -> Miss | Non
 
 
 def _topology(cluster: Occupancy, job: WaitingJob, room: Room) -> Miss | None:
-    topology, own = cluster.topology, job.spec.rules.topology
+    return _topology_miss(cluster, job.spec.rules.topology, room)
+
+
+def _topology_miss(cluster: Occupancy, own: tuple[TopologyRule, ...], room: Room) -> Miss | None:
+    topology = cluster.topology
     for rule in own:
         domain, members = domain_of(room, rule.level) or "", topology.members(rule)
         if rule.kind == "together" and members and domain not in members:
@@ -217,6 +221,28 @@ def _controller(cluster: Occupancy, job: WaitingJob, room: Room) -> Miss | None:
     ):
         return None
     return Miss("controller", "with no controller that has room for the control cost")
+
+
+def has_room_for(cluster: Occupancy, booking: Booking) -> bool:
+    """Apply the rules that depend on what else is running to a booking, whose node and devices are already chosen."""
+    room, controller = cluster.rooms.get(booking.node), cluster.rooms.get(booking.controller or "")
+    if room is None:
+        return True
+    load = Counter(booking.needs) + Counter(booking.control_cost) if controller is room else booking.needs
+    cost = {} if controller is room else booking.control_cost
+    if controller and (_shortage("", "", cost, controller.free) or _over_limit(controller, cost)):
+        return False
+    if room.oversize_jobs or room.jobs >= room.node.spec.processes or _over_limit(room, load):
+        return False
+    if any(group.max_jobs is not None and group.jobs >= group.max_jobs for group in room.limits):
+        return False
+    if booking.oversize:
+        return not room.jobs and not _topology_miss(cluster, booking.topology, room)
+    need = booking.needs.get("gpu", 0)
+    most_used = max((room.devices[device] for device in booking.gpus if device < len(room.devices)), default=0)
+    if most_used > (room.device_size - need if need < MILLI else 0):
+        return False
+    return not _shortage("", "", load, room.free) and not _topology_miss(cluster, booking.topology, room)
 
 
 Rule = Callable[[Occupancy, WaitingJob, Room], Miss | None]

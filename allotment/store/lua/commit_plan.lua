@@ -1,9 +1,10 @@
 -- Commits one cycle. Each item holds only if its job and node are still as the engine saw them, and a gang's
 -- placements hold only if all of them do.
 -- Input: term, placements ({job, version, node, node_version, booking, terms, choice, has_key, gang}),
--- expiries ({job, version, state, reason, message}).
--- Result: 1 or 0 for each placement, or nothing if the term is over. Events: ended.
--- @include leader nodes
+-- expiries ({job, version, state, reason, message}), preemptions ({job, booking, by}), clocks (rate: time), outlook.
+-- Result: 1 or 0 for each placement, or nothing if the term is over. Events: ended, released, waiting.
+-- @include leader nodes workflows
+local CLOCK_LIFETIME = 86400000
 if not current_leader() then return nil end
 
 local function waiting_job(item)
@@ -46,8 +47,31 @@ for id, placed in pairs(whole) do
   end
 end
 
-for _, expiry in ipairs(input.expiries) do
-  local job = waiting_job(expiry)
-  if job then finish(job, expiry) end
+for _, expiry in ipairs(input.expiries) do carry_out(expiry) end
+
+-- All are marked first, so that a gang's members know that they restart for a preemption.
+local unstarted = {}
+for _, preemption in ipairs(input.preemptions) do
+  local job = read_job(preemption.job)
+  if job and job.booking == preemption.booking and UNFINISHED[job.state] and not job.preempted then
+    change_job(job, {preempted = preemption.by})
+    if job.state == 'placed' then
+      unstarted[#unstarted + 1] = preemption
+    else
+      remember(job, 'stopping', {node = job.node, reason = 'preempted'})
+      nudge('node:' .. job.node)
+    end
+  end
 end
+for _, preemption in ipairs(unstarted) do
+  local job = read_job(preemption.job)
+  if job.booking == preemption.booking and job.state == 'placed' then
+    call_off(job)
+    interrupt(job, {})
+  end
+end
+
+if next(input.clocks) then redis.call('ZREMRANGEBYSCORE', key('rates'), '-inf', now - CLOCK_LIFETIME) end
+for rate, time in pairs(input.clocks) do redis.call('ZADD', key('rates'), time, rate) end
+if input.outlook then redis.call('SET', key('outlook'), input.outlook) end
 return accepted

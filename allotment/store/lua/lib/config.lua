@@ -1,7 +1,10 @@
--- Sets fields of the cluster's configuration, and removes those that are empty. Events: config.
+-- Sets fields of the cluster's configuration, and removes those that are empty. Events: config, if any changed.
 local function change_config(changes)
+  local config, changed = read(key('config')) or {}, {}
   for field, value in pairs(changes) do
-    if value == '' then redis.call('HDEL', key('config'), field) else redis.call('HSET', key('config'), field, value) end
+    if value ~= (config[field] or '') then changed[field] = value ~= '' and value end
   end
-  emit('config', {fields = cjson.encode(read(key('config')) or {})})
+  if next(changed) == nil then return end
+  for field, value in pairs(changed) do write(key('config'), config, {[field] = value}) end
+  emit('config', {fields = cjson.encode(config)})
 end

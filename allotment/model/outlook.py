@@ -1,0 +1,41 @@
+"""What only the dispatcher knows of why jobs wait. It stores this, so that `why` can tell."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from allotment.model.spec import canonical
+
+
+class Reserved(NamedTuple):
+    """Room that is kept for a job, or for a gang's `jobs`. `preempting` names the jobs that are being stopped for it.
+
+    A `wide` one also keeps part of a quota, a group's limit or a topology domain.
+    """
+
+    jobs: list[str]
+    nodes: list[str]
+    start: float | None
+    preempting: list[str]
+    wide: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    """`turns` names the job for which a free key, or a limit's last place, is kept. `clocks` are those of the rates."""
+
+    reservations: list[Reserved] = field(default_factory=list)
+    turns: Mapping[str, str] = field(default_factory=dict)
+    clocks: Mapping[str, float] = field(default_factory=dict, compare=False)
+
+    def to_json(self) -> str:
+        return canonical({"reservations": self.reservations, "turns": self.turns})
+
+    @classmethod
+    def from_json(cls, text: str | bytes, clocks: Mapping[str, float]) -> Self:
+        fields = json.loads(text)
+        return cls([Reserved(*entry) for entry in fields.get("reservations", ())], fields.get("turns", {}), clocks)
+
+
+NO_OUTLOOK = Outlook()

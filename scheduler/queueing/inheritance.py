@@ -1,0 +1,47 @@
+"""A prerequisite inherits the highest priority of the jobs that wait on it, however long the chain."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from allotment.model.placing.topology import tally
+
+
+class Inheritance:
+    def __init__(self) -> None:
+        self._pulls: dict[str, Counter[int]] = {}
+        # For each held job: its own priority, the one that it passes on, and the jobs that it passes it to.
+        self._held: dict[str, tuple[int, int, Collection[str]]] = {}
+        self._changed: dict[str, None] = {}
+
+    def of(self, job_id: str, own: int) -> int:
+        pulls = self._pulls.get(job_id)
+        return max(own, *pulls) if pulls else own
+
+    def hold(self, job_id: str, priority: int, parents: Collection[str]) -> None:
+        passed_on = self.of(job_id, priority)
+        self._held[job_id] = (priority, passed_on, tuple(parents))
+        self._pull(parents, passed_on, 1)
+
+    def release(self, job_id: str) -> None:
+        if held := self._held.pop(job_id, None):
+            self._pull(held[2], held[1], -1)
+
+    def take_changed(self) -> list[str]:
+        """Pass changes along the chains, and name the jobs, other than held ones, whose priority may be new."""
+        changed = []
+        while self._changed:
+            job_id = self._changed.popitem()[0]
+            if (held := self._held.get(job_id)) is None:
+                changed.append(job_id)
+            elif self.of(job_id, held[0]) != held[1]:
+                self.release(job_id)
+                self.hold(job_id, held[0], held[2])
+        return changed
+
+    def _pull(self, parents: Collection[str], priority: int, sign: int) -> None:
+        for parent in parents:
+            pulls = self._pulls.setdefault(parent, Counter())
+            tally(pulls, priority, sign)
+            if not pulls:
+                del self._pulls[parent]
+            self._changed[parent] = None

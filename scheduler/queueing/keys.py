@@ -1,0 +1,138 @@
+"""Who waits for each key and each limit. A waiter is out of its shape's line, so it blocks no other job."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from allotment.model.placing.allowances import LIMIT_RATE, limit_of, places_left
+from allotment.model.placing.occupancy import Occupancy
+from allotment.model.records import WaitingJob
+from allotment.scheduler.queueing.line import Line, LineName, line_name, rank
+from allotment.scheduler.queueing.rates import Rates
+
+MAX_TURNS_SHOWN = 1000
+
+
+class Gate(NamedTuple):
+    kind: Literal["mutex", "limit"]
+    key: str
+
+
+def gates_of(job: WaitingJob) -> list[Gate]:
+    return [Gate("mutex", key) for key in job.spec.waits_for] + [Gate("limit", key) for key in job.spec.limits]
+
+
+def _takes(job: WaitingJob, gate: Gate) -> bool:
+    """A gang is left out, as its members' turns could cross with those of another job."""
+    return not job.gang and (gate.kind == "limit" or gate.key in job.spec.holds)
+
+
+class _LinesByGate:
+    def __init__(self) -> None:
+        self.lines: dict[Gate, dict[LineName, Line]] = {}
+
+    def add(self, gate: Gate, job: WaitingJob) -> None:
+        lines, name = self.lines.setdefault(gate, {}), line_name(job)
+        if name not in lines:
+            lines[name] = Line()
+        lines[name].add(job)
+
+    def discard(self, gate: Gate, job: WaitingJob) -> None:
+        lines, name = self.lines.get(gate), line_name(job)
+        if lines and name in lines and lines[name].discard(job) and not lines[name]:
+            del lines[name]
+            if not lines:
+                del self.lines[gate]
+
+    def firsts(self, gate: Gate) -> list[WaitingJob]:
+        return [line.first() for line in self.lines.get(gate, {}).values()]
+
+
+class Keys:
+    """A free key, or a limit's last place, is kept for the first job that wants it and lacks only room."""
+
+    def __init__(self, cluster: Occupancy, rates: Rates, could_run: Callable[[WaitingJob], bool]) -> None:
+        self._cluster = cluster
+        self._rates = rates
+        self._could_run = could_run
+        self._waiters = _LinesByGate()
+        self._contenders = _LinesByGate()
+        self._kept_for: dict[Gate, str] = {}
+
+    @property
+    def turns(self) -> dict[str, str]:
+        return {f"{gate.kind}:{gate.key}": job for gate, job in islice(self._kept_for.items(), MAX_TURNS_SHOWN)}
+
+    @property
+    def gates_with_waiters(self) -> list[Gate]:
+        return list(self._waiters.lines)
+
+    @property
+    def gates_kept(self) -> list[Gate]:
+        return list(self._kept_for)
+
+    def waiting_lines(self) -> Iterator[tuple[str, Line]]:
+        """Yield each line of waiters with its reason."""
+        for gate, lines in self._waiters.lines.items():
+            reason = "rate" if gate.kind == "limit" and self._places(gate) > 0 and gate not in self._kept_for else None
+            yield from ((reason or gate.kind, line) for line in lines.values())
+
+    def contend(self, job: WaitingJob) -> None:
+        for gate in gates_of(job):
+            if _takes(job, gate):
+                self._contenders.add(gate, job)
+
+    def withdraw(self, job: WaitingJob) -> None:
+        for gate in gates_of(job):
+            self._contenders.discard(gate, job)
+            self._waiters.discard(gate, job)
+            if self._kept_for.get(gate) == job.id or gate not in self._waiters.lines:
+                self._kept_for.pop(gate, None)
+
+    def park(self, gate: Gate, job: WaitingJob, keeps_turns: bool) -> None:
+        """Without `keeps_turns`, a job that needs two busy keys might never find both free."""
+        if not keeps_turns:
+            self.withdraw(job)
+        self._waiters.add(gate, job)
+
+    def blocker(self, job: WaitingJob, now: float) -> Gate | None:
+        return next((gate for gate in gates_of(job) if self._blocks(gate, job, now)), None)
+
+    def gang_blocker(self, members: Sequence[WaitingJob], now: float) -> Gate | None:
+        gates = [gate for member in members for gate in gates_of(member)]
+        for gate in dict.fromkeys(gates):
+            wanted = gates.count(gate) if gate.kind == "limit" else 1
+            if self._places(gate) < wanted or not self._has_token(gate, now):
+                return gate
+        return None
+
+    def call_next(self, gate: Gate, now: float) -> list[WaitingJob]:
+        """Unpark the first waiter of each line that may now pass: one that fits nowhere must not stop the rest."""
+        self._kept_for.pop(gate, None)
+        called = [job for job in self._waiters.firsts(gate) if not self._blocks(gate, job, now)]
+        for job in called:
+            self._waiters.discard(gate, job)
+        return called
+
+    def top_priority(self, key: str) -> float:
+        """The highest priority that waits for a key, which its holders inherit."""
+        return max((job.priority for job in self._waiters.firsts(Gate("mutex", key))), default=-math.inf)
+
+    def _places(self, gate: Gate) -> float:
+        return places_left(self._cluster, gate.key) if gate.kind == "limit" else gate.key not in self._cluster.holders
+
+    def _has_token(self, gate: Gate, now: float) -> bool:
+        limit = limit_of(self._cluster.config, gate.key) if gate.kind == "limit" else None
+        return not (limit and limit.rate) or self._rates.has_token(LIMIT_RATE + gate.key, limit.rate, now)
+
+    def _blocks(self, gate: Gate, job: WaitingJob, now: float) -> bool:
+        places = self._places(gate)
+        if places <= 0 or not self._has_token(gate, now):
+            return True
+        if places > 1 or not _takes(job, gate):
+            return False
+        earlier = sorted((other for other in self._contenders.firsts(gate) if rank(other) < rank(job)), key=rank)
+        if first := next(filter(self._could_run, earlier), None):
+            self._kept_for[gate] = first.id
+        return first is not None

@@ -1,0 +1,79 @@
+"""Weighted dominant-resource fairness: of two tenants, the one with the smaller share for its weight goes first."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+from allotment.model.placing.occupancy import Occupancy
+from allotment.model.records import NodeState, WaitingJob
+
+# Lower goes first.
+Standing = tuple[float, float]
+_UNCONTESTED: Standing = (0.0, 0.0)
+_DIGITS = 12
+
+
+class Shares:
+    """Jobs come whole, so shares can only be nearly right at any moment.
+
+    The tenant that has had less while both were waiting wins each near tie, which makes them right over time. That
+    is worth one job at most, so a tenant earns nothing by being idle, and owes nothing for what it was lent.
+    """
+
+    def __init__(self, cluster: Occupancy) -> None:
+        self._cluster = cluster
+        self._totals: Counter[str] | None = None
+        self._processes = 1
+        self._served: dict[str, float] = {}
+        self._leads: dict[str, float] = {}
+        self._held: dict[str, float] = {}
+        self._held_since = 0.0
+        self._last_served = 0.0
+
+    def forget_nodes(self) -> None:
+        self._totals = None
+
+    def begin_cycle(self, now: float, waiting: Collection[str]) -> None:
+        elapsed, earlier = now - self._held_since, self._served
+        for tenant, share in self._held.items():
+            earlier[tenant] = round(earlier[tenant] + share * elapsed, _DIGITS)
+        level = min((earlier[tenant] for tenant, share in self._held.items() if share), default=self._last_served)
+        self._served = {tenant: earlier.get(tenant, level) for tenant in waiting} if len(waiting) > 1 else {}
+        self._last_served = level if self._served else 0.0
+        places = {served: place for place, served in enumerate(sorted(set(self._served.values())))}
+        self._leads = {tenant: places[served] / max(len(places) - 1, 1) for tenant, served in self._served.items()}
+
+    def end_cycle(self, now: float) -> None:
+        self._held, self._held_since = {tenant: self._share(tenant) for tenant in self._served}, now
+
+    def standing(self, job: WaitingJob) -> Standing:
+        if not self._served:
+            return _UNCONTESTED
+        tenant = job.spec.tenant
+        lead = self._leads.get(tenant, 0) * self._dominant(job.spec.needs, 1) / self._weight(tenant)
+        return round(self._share(tenant) + lead, _DIGITS), self._served.get(tenant, self._last_served)
+
+    def is_owed(self, tenant: str, by: str) -> bool:
+        """Say whether one tenant both has less than another for its weight, and has had less."""
+        had_less = self._served.get(tenant, 0) < self._served.get(by, 0)
+        return had_less and self._share(tenant) < self._share(by)
+
+    def _share(self, tenant: str) -> float:
+        use, jobs = self._cluster.tenant_use.get(tenant, {}), len(self._cluster.of_tenant.get(tenant, ()))
+        return self._dominant(use, jobs) / self._weight(tenant)
+
+    def _weight(self, tenant: str) -> float:
+        settings = (self._cluster.config.tenants or {}).get(tenant)
+        return (settings and settings.weight) or 1.0
+
+    def _dominant(self, amounts: Mapping[str, int], jobs: int) -> float:
+        if self._totals is None:
+            rooms = self._cluster.rooms.values()
+            real = [room for room in rooms if room.node.state is not NodeState.LOST and not room.node.spec.stands_in]
+            self._totals = Counter()
+            for room in real:
+                self._totals.update(room.usable)
+            self._processes = sum(room.node.spec.processes for room in real) or 1
+        totals = self._totals
+        return max(
+            [jobs / self._processes, *(amount / totals[name] for name, amount in amounts.items() if totals[name])]
+        )

@@ -1,0 +1,1 @@
+"""How a job that finds no room gets some: it is kept for the job, or made by preemption."""

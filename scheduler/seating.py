@@ -1,0 +1,62 @@
+"""Find the bookings that a job or a gang can have now, around the room that is reserved for others."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+
+from allotment.model.placing.gangs import Solution, find_places
+from allotment.model.placing.offers import Offer, bookings_for
+from allotment.model.placing.room import Room
+from allotment.model.records import Booking, WaitingJob
+from allotment.scheduler.placement.chooser import Chooser
+from allotment.scheduler.placement.ledger import Ledger
+from allotment.scheduler.queueing.estimates import Estimates
+from allotment.scheduler.reserving.reservation import Reservation
+from allotment.scheduler.reserving.reservations import Reservations
+
+
+class Seating:
+    def __init__(
+        self,
+        ledger: Ledger,
+        chooser: Chooser,
+        reservations: Reservations,
+        new_booking_id: Callable[[], str],
+        keep_alive: Callable[[], None],
+    ) -> None:
+        self.estimates = Estimates()
+        self._ledger = ledger
+        self._chooser = chooser
+        self._reservations = reservations
+        self._new_booking_id = new_booking_id
+        self._keep_alive = keep_alive
+
+    def find(self, jobs: Sequence[WaitingJob], ahead: Sequence[Reservation], now: float) -> Solution | None:
+        """The ledger is left as it was."""
+        if not jobs[0].gang:
+            return next(([(jobs[0], *way)] for way in self._ways(jobs[0], None, ahead, now)), None)
+
+        def offers(member: WaitingJob, among: Sequence[Room] | None) -> Iterator[Offer]:
+            self._keep_alive()
+            return (offer for offer, _ in self._ways(member, among, ahead, now))
+
+        solution = find_places(self._ledger, jobs, offers, self._new_booking_id)
+        return solution and [(job, offer, self._dated(job, booking, now)) for job, offer, booking in solution]
+
+    def _ways(
+        self, job: WaitingJob, among: Sequence[Room] | None, ahead: Sequence[Reservation], now: float
+    ) -> Iterator[tuple[Offer, Booking]]:
+        # A reserved quota or limit refuses every node under it alike.
+        refused: set[Hashable] = set()
+        for offer in self._chooser.offers(job, among):
+            for booking in bookings_for(self._ledger, job, offer, self._new_booking_id()):
+                alike = not any(each.shares_a_place(booking) for each in ahead)
+                kind = (booking.controller == booking.node, *offer.room.limits) if ahead and alike else None
+                if kind not in refused:
+                    booking = self._dated(job, booking, now)
+                    if not ahead or self._reservations.admits(booking, ahead, now):
+                        yield offer, booking
+                        break
+                    refused |= {kind} - {None}
+
+    def _dated(self, job: WaitingJob, booking: Booking, now: float) -> Booking:
+        return replace(booking, placed_at=now, estimate=self.estimates.of(job))
