@@ -8,9 +8,10 @@ from functools import partial
 from allotment.broker_config.logs import log_job, logger
 from allotment.model.records import Event, JobEnded, Node, NodeRemoved, Placement, WaitingJob
 from allotment.scheduler.controllers.base import Context, Controller
-from allotment.scheduler.pods.keeper import Keeper, Steps
+from allotment.scheduler.pods.keeper import Keeper
 from allotment.scheduler.pods.link import Link, api_client
 from allotment.scheduler.pods.manifest import Owner, pod_manifest
+from allotment.scheduler.pods.steps import Steps
 from allotment.store import pods
 
 TURNED_OFF = "unable to start pods: the dispatcher has no --pod-namespace"

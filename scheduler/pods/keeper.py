@@ -5,7 +5,6 @@ A pod is wanted for exactly as long as the booking that it is named after exists
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
 
 from allotment.model.config import ClusterConfig, Group
 from allotment.model.container_groups import (
@@ -25,21 +24,12 @@ from allotment.scheduler.pods.errands import Errands
 from allotment.scheduler.pods.news import Answer, Answered, Listed, News, NotDeleted, Outage, Pod, Removed, Stage
 from allotment.scheduler.pods.pauses import Pauses
 from allotment.scheduler.pods.starts import Start, Starts
+from allotment.scheduler.pods.steps import Steps
 from allotment.scheduler.queueing.timers import Timers
 from allotment.store.pods import PodEnding, PodNote, Setback
 
 QUOTA, FAILED, LOST, UNAVAILABLE = "pod_quota", "pod_failed", "pod_lost", "pod_unavailable"
 DELETE_AGAIN = 5.0
-
-
-@dataclass(slots=True)
-class Steps:
-    setbacks: list[Setback] = field(default_factory=list)
-    endings: list[PodEnding] = field(default_factory=list)
-    notes: list[PodNote] = field(default_factory=list)
-    creations: list[tuple[Start, Pods]] = field(default_factory=list)
-    deletions: list[Pod] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
 
 
 class Keeper:
@@ -208,7 +198,7 @@ class Keeper:
             return
         reason = {Answer.OVER_QUOTA: QUOTA, Answer.REJECTED: FAILED, Answer.UNAVAILABLE: UNAVAILABLE}[answer]
         behind = [] if answer is Answer.REJECTED else self._starts.unasked()
-        for refused in [start, *(other for other in behind if answer is Answer.UNAVAILABLE or _covers(other, start))]:
+        for refused in [start, *(other for other in behind if answer is Answer.UNAVAILABLE or other.covers(start))]:
             self._give_up(refused, reason, f"no pod was created: {answered.message}", now, counted=reason == FAILED)
 
     def _judge(self, name: str, pod: Pod | None, now: float) -> None:
@@ -269,10 +259,3 @@ class Keeper:
         if (pod := self._pods.get(start.name)) and start.name not in self._deleted:
             self._deleted.add(start.name)
             self._steps.deletions.append(pod)
-
-
-def _covers(larger: Start, refused: Start) -> bool:
-    """Say whether a quota that refused one pod must refuse another."""
-    if not (larger.booking and refused.booking and larger.group == refused.group):
-        return False
-    return all(larger.booking.needs.get(resource, 0) >= amount for resource, amount in refused.booking.needs.items())

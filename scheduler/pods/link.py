@@ -29,9 +29,9 @@ def api_client(kubeconfig: str | None) -> Any:
     configuration = client.Configuration(host="", retries=0)
     try:
         if kubeconfig:
-            config.load_kube_config(kubeconfig, client_configuration=configuration, persist_config=False)
+            config.load_kube_config(kubeconfig, client_configuration=configuration, persist_config=False)  # type: ignore[no-untyped-call]
         else:
-            config.load_incluster_config(configuration)
+            config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
     except Exception as error:  # Its loaders pass on whatever they meet. Later lines may quote a token.
         what = f"kubeconfig: cannot use {kubeconfig}" if kubeconfig else "outside a pod, pod_namespace needs kubeconfig"
         raise InvalidInput(f"{what}: {str(error).partition(chr(10))[0]}") from None
@@ -96,7 +96,10 @@ class Link:
                 self._wake()
 
     def _keep_calling(self) -> None:
-        while (call := self._calls.get()) and not self._closed.is_set():
+        while True:
+            call = self._calls.get()
+            if self._closed.is_set():
+                return
             call()
 
     def _create(self, manifest: Manifest) -> None:

@@ -21,6 +21,12 @@ class Start:
     closed: bool = False
     detail: str = "was never seen"
 
+    def covers(self, refused: "Start") -> bool:
+        """Say whether a quota that refused that pod must refuse this one."""
+        if not (self.booking and refused.booking and self.group == refused.group):
+            return False
+        return all(self.booking.needs.get(resource, 0) >= amount for resource, amount in refused.booking.needs.items())
+
 
 class Starts:
     def __init__(self) -> None:
