@@ -10,6 +10,7 @@ from allotment.client.completion import Countdown, Notice, Pending
 from allotment.client.watcher import Watcher
 from allotment.model.errors import AllotmentError, InvalidInput, JobFailed, Unavailable, WaitTimeout
 from allotment.model.payload import JSON
+from allotment.model.placing.allowances import rates_of
 from allotment.model.placing.explain import explain_choice, explain_waiting
 from allotment.model.prerequisites import APPROVAL, MAX_NAMED, WORKFLOW
 from allotment.model.records import COMMAND, JobState
@@ -80,7 +81,9 @@ class Job:
             job = decoding.waiting_job(fields)
             has_dispatcher = cluster.leader(self._store) is not None
             gang = jobs.waiting_gang(self._store, job)
-            why = explain_waiting(job, cluster.occupancy(self._store), stored.read_at, has_dispatcher, gang)
+            nodes = cluster.occupancy(self._store)
+            outlook = cluster.read_outlook(self._store, list(rates_of(nodes.config, job)))
+            why = explain_waiting(job, nodes, stored.read_at, has_dispatcher, gang, outlook)
             if held and not why.feasible:
                 return why.model_copy(update={"message": f"{held}; and then it is {why}"})
             return held or why
