@@ -7,6 +7,7 @@ import math
 from allotment.model.files import read_plan_file
 from allotment.model.placing.occupancy import Occupancy
 from allotment.model.scenario import scenario_of
+from allotment.model.service_placing.stated import settle_services
 from allotment.scheduler.simulation.report import job_reports, summarize
 from allotment.scheduler.simulation.workload import Durations, file_workload
 from allotment.scheduler.simulation.world import World
@@ -16,7 +17,9 @@ def simulate(content, until=math.inf, grace=10):
     """Take a file's text or its data, and return the world that has run."""
     text = content if isinstance(content, str) else json.dumps(content)
     file = read_plan_file(io.BytesIO(text.encode()), "simulated.yaml")
-    world = World(file_workload(file, scenario_of(file, Occupancy(), None), Durations(60)), grace)
+    scenario = scenario_of(file, Occupancy(), None)
+    settle_services(file, scenario.cluster)
+    world = World(file_workload(file, scenario, Durations(60)), 30, grace)
     world.run(until)
     world.explain()
     return world

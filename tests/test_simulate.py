@@ -115,6 +115,46 @@ def test_a_member_that_fails_ends_its_gang_but_one_that_leaves_early_is_replaced
     }
 
 
+def test_edges_run_or_skip_a_job_even_if_its_parent_ended_before_it_was_submitted():
+    listed = """jobs:
+      - {name: build, duration: 5, outcome: failed}
+      - {name: ship, after: build, duration: 1}
+      - {name: announce, after: ship, duration: 1}
+      - {name: alert, after: {job: build, when: failure}, duration: 2}
+      - {name: late, after: alert, submit_at: 20, duration: 1}
+      - {name: stuck, needs: {cpu: 9}}
+      - {name: behind, after: stuck}"""
+    assert jobs(TWO + listed, *FATE) == {
+        "build": ("failed", None, 0, 5),
+        "ship": ("skipped", "prerequisite", None, 5),
+        "announce": ("skipped", "prerequisite", None, 5),
+        "alert": ("succeeded", None, 5, 7),
+        "late": ("succeeded", None, 20, 21),
+        "stuck": ("waiting", "infeasible", None, None),
+        "behind": ("waiting", "prerequisite", None, None),
+    }
+    assert summary(TWO + listed).waits.max == 0
+
+
+def test_a_workflow_runs_from_its_start_to_its_verdict_and_is_not_counted_as_waiting():
+    listed = """workflows:
+      - name: release
+        jobs: [{name: a, duration: 2}, {name: ok, approval: true, after: a, timeout: 9}, {name: b, after: ok}]"""
+    assert jobs(ONE + listed, "state", "started", "ended") == {
+        "release": ("failed", 0, 11),
+        "release/a": ("succeeded", 0, 2),
+        "release/ok": ("failed", None, 11),
+        "release/b": ("skipped", None, 11),
+    }
+    assert (summary(ONE + listed).waits.jobs, summary(ONE + listed).assumed) == (1, {"default": 1})
+
+
+def test_replicas_keep_their_room_throughout():
+    file = TWO + "services: [{name: db, replicas: 1, needs: {cpu: 1}}]\njobs: [&j {duration: 5}, *j]"
+    figures = summary(file)
+    assert (figures.makespan, figures.resources["cpu"].mean, figures.states) == (10, 1, {"succeeded": 2})
+
+
 def test_a_plan_shows_a_job_that_is_yet_to_be_submitted_as_delayed():
     listed = "jobs: [{name: later, submit_at: 10}, {name: now, duration: 5, outcome: failed}]"
     assert planned(ONE + listed) == {"later": "delayed", "now": "n1"}
@@ -171,6 +211,7 @@ jobs:
         ("[&j {duration: 2}, *j, *j]", 3, "cpu"),
         ("[{duration: 1}, &j {submit_at: 10, duration: 2}, *j, *j]", 13, "cpu"),
         ("[{name: long, submit_at: 1, duration: 9}, {duration: 1}]", 10, "job long"),
+        ("[{name: a, duration: 2}, {name: b, after: a, duration: 3}]", 5, "the chain to job b"),
         ("[&j {duration: 2, mutex: k}, *j, *j]", 6, "mutex k"),
         ("[{name: a, duration: 2}, {needs: {cpu: 9}, duration: 99}]", 2, "job a"),
     ],

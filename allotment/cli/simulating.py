@@ -77,7 +77,7 @@ def simulate(
     summaries = []
     with closing(simulation_text.ProgressBar(len(variants))) as bar:
         for index, variant in enumerate(variants):
-            world = World(variant, settings.kill_grace)
+            world = World(variant, settings.reserve_after, settings.kill_grace)
             world.run(stop, partial(bar.show, index, world))
             world.explain()
             summaries.append(summarize(world))
@@ -112,14 +112,20 @@ def _policies(texts: list[str] | None) -> list[Policy]:
 
 
 def _workload(given: Given, path: str | None, default_duration: float) -> "Workload":
+    from allotment.cli.planned_services import settle_on_live
+    from allotment.model.service_placing.stated import settle_services
     from allotment.scheduler.simulation.live import live_workload
     from allotment.scheduler.simulation.workload import Durations, file_workload
 
     file = PlanFile() if path is None else read_file(path, read_plan_file)
+    if "rollouts" in file.sections:
+        tell("warning: the file's rollouts are not simulated")
     if file.nodes is None:
-        connection = replace(given, flags={name: given.flags[name] for name in CONNECTING})
-        return live_workload(connection.store, file, default_duration)
-    return file_workload(file, scenario_of(file, Occupancy(), registry=None), Durations(default_duration))
+        store = replace(given, flags={name: given.flags[name] for name in CONNECTING}).store
+        return live_workload(store, file, default_duration, partial(settle_on_live, store, file))
+    scenario = scenario_of(file, Occupancy(), registry=None)
+    settle_services(file, scenario.cluster)
+    return file_workload(file, scenario, Durations(default_duration))
 
 
 def _check_can_plot(path: Path) -> None:

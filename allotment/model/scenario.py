@@ -45,6 +45,7 @@ def scenario_of(file: PlanFile, cluster: Occupancy, registry: Mapping[str, TaskE
     for index, (entry, place) in enumerate(zip(file.jobs, file.places, strict=True)):
         with pointing_at(place):
             job = _job(entry, index, registry)
+            job = replace(job, after=file.awaited[job.id]) if job.id in file.awaited else job
             if jobs.setdefault(job.id, job) is not job:
                 raise InvalidInput(f"name: the plan would show two jobs as {job.id!r}; give each a name of its own")
         if entry.running_on:

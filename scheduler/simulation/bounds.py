@@ -84,6 +84,13 @@ def _by_mutex(works: Sequence[_Work]) -> Iterator[Bound]:
 
 
 def _by_chain(works: Sequence[_Work]) -> Bound:
-    ends = {story.job.id: release + length for story, release, length in works}
-    last = max(works, key=lambda work: ends[work.story.job.id]).story
-    return Bound(ends[last.job.id], f"job {last.script.name}")
+    """`works` are in the order of their endings, so parents come first. Under either join, a job waits for all."""
+    ends: dict[str, float] = {}
+    longest = Bound(-1, "")
+    for story, release, length in works:
+        edges = story.job.after.edges if story.job.after and not story.script.booking else ()
+        start = max([release, *(ends.get(edge.parent, 0) for edge in edges)])
+        ends[story.script.task_id or story.job.id] = start + length
+        if start + length > longest.seconds:
+            longest = Bound(start + length, f"{'the chain to ' if start > release else ''}job {story.script.name}")
+    return longest

@@ -1,7 +1,7 @@
 """Take a workload from the live cluster, with its times counted from now."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from statistics import median
 
@@ -16,13 +16,15 @@ from allotment.scheduler.simulation.workload import Durations, Script, Workload,
 from allotment.store import cluster, decoding, submission
 from allotment.store.backlog import read_backlog
 from allotment.store.connection import Store
-from allotment.store.jobs import read_many
+from allotment.store.jobs import find, read_many
 from allotment.store.measurements import read_measurements
 
 JOBS_LEARNED_FROM = 10_000
 
 
-def live_workload(store: Store, file: PlanFile, default_duration: float) -> Workload:
+def live_workload(
+    store: Store, file: PlanFile, default_duration: float, settle_services: Callable[[Occupancy], object]
+) -> Workload:
     """The cluster's jobs that run or wait, and behind them the file's."""
     durations = Durations(default_duration, _usual_times(read_measurements(store, JOBS_LEARNED_FROM)))
     # In this order, a job that is placed meanwhile is seen twice rather than not at all.
@@ -33,14 +35,19 @@ def live_workload(store: Store, file: PlanFile, default_duration: float) -> Work
         waiting = _from_now(replace(job, gang=job.gang if job.gang and job.gang.quorum else None), now)
         scripts[job.id] = Script(backlog.names.get(job.id, job.id), waiting, *durations.assume(job))
     for booking, fields in _running(store, nodes):
-        job = _from_now(decoding.waiting_job(fields), now)
+        job = _from_now(replace(decoding.waiting_job(fields), after=None), now)
         elapsed = max(now - int(fields["started_at"]) / 1000, 0) if fields["state"] == JobState.RUNNING else 0
         held = replace(booking, placed_at=booking.placed_at - now)
         name = fields.get("name", job.id)
         scripts[job.id] = Script(name, job, *durations.assume(job, elapsed), booking=held, elapsed=elapsed)
+    for task_id, job_id in _retried_parents(store, scripts).items():
+        if job_id in scripts:
+            scripts[job_id] = replace(scripts[job_id], task_id=task_id)
 
     registry = submission.registered_tasks(store, {job.task for job in file.jobs if job.task})
-    given = file_workload(file, scenario_of(file, nodes, registry), durations)
+    scenario = scenario_of(file, nodes, registry)
+    settle_services(nodes)
+    given = file_workload(file, scenario, durations)
     leader = cluster.leader(store)
     return replace(
         given,
@@ -62,13 +69,20 @@ def _from_now(job: WaitingJob, now: float) -> WaitingJob:
 
 
 def _running(store: Store, nodes: Occupancy) -> list[tuple[Booking, decoding.Fields]]:
-    """Any other booking is of processes that are on their way out."""
-    records = read_many(store, [booking.job.encode() for booking in nodes.bookings.values()])
+    """Any other booking is a replica's, or of processes that are on their way out."""
+    records = read_many(store, [booking.job.encode() for booking in nodes.bookings.values() if not booking.endless])
     return [
         (nodes.bookings[fields["booking"]], fields)
         for fields in records
         if fields["state"] in (JobState.PLACED, JobState.RUNNING) and fields["booking"] in nodes.bookings
     ]
+
+
+def _retried_parents(store: Store, scripts: Mapping[str, Script]) -> dict[str, str]:
+    """An edge names a task id, for which a later job may stand by now."""
+    awaited = (after for script in scripts.values() if (after := script.job.after))
+    parents = {e.parent for after in awaited for e in (*after.edges, *after.members) if e.parent not in after.ended}
+    return {parent: find(store, parent).fields["id"] for parent in parents - scripts.keys()}
 
 
 def _named_apart(live: Sequence[Script], given: Sequence[Script]) -> list[Script]:

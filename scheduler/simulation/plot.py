@@ -37,8 +37,8 @@ def draw(world: World, summary: Summary, title: str, path: Path) -> None:
         figure = Figure(figsize=(12, tall + 4), dpi=120, layout="constrained")
         timeline, use, queue = figure.subplots(3, sharex=True, height_ratios=(tall, 2.2, 1.2))
         timeline.set_title(title, loc="left")
-        _draw_timeline(timeline, world.stories, series, seconds)
-        shares = series.use(world.stories)
+        _draw_timeline(timeline, world, series, seconds)
+        shares = series.use(world.stories, world.replicas)
         lines = [use.step(series.times / seconds, share, where="post", lw=1.2)[0] for share in shares.values()]
         labels = list(shares)
         if summary.lower_bound:
@@ -54,15 +54,17 @@ def draw(world: World, summary: Summary, title: str, path: Path) -> None:
         figure.savefig(path)
 
 
-def _draw_timeline(axes: Axes, stories: Sequence[Story], series: Series, seconds: float) -> None:
+def _draw_timeline(axes: Axes, world: World, series: Series, seconds: float) -> None:
     """A node is a band, and a job's height in it follows its dominant share of the node."""
+    stories = [story for story in world.stories if story.runs]
     heading, kind_of = _kinds(stories, series)
-    kinds = sorted({kind_of(story) for story in stories})
+    drawn = [(run, "(services)") for run in world.replicas]
+    drawn += [(run, kind_of(story)) for story in stories for run in story.runs]
+    kinds = sorted({kind for _, kind in drawn})
     colors = dict(zip(kinds, COLORS, strict=False))
-    on_node: defaultdict[str, list[tuple[Run, Story]]] = defaultdict(list)
-    for story in stories:
-        for run in story.runs:
-            on_node[run.booking.node].append((run, story))
+    on_node: defaultdict[str, list[tuple[Run, str]]] = defaultdict(list)
+    for run, kind in drawn:
+        on_node[run.booking.node].append((run, kind))
 
     boxes, faces, any_preempted = [], [], False
     for row, (name, room) in enumerate(series.rooms.items()):
@@ -71,10 +73,10 @@ def _draw_timeline(axes: Axes, stories: Sequence[Story], series: Series, seconds
         heights = [max(dominant_share(held(run.booking, room), room.usable), LEAST_HEIGHT) for run, _ in runs]
         floors = list(_stacked(spans, heights))
         scale = 0.9 / max([1, *map(sum, zip(floors, heights, strict=True))])
-        for (run, story), (start, end), floor, height in zip(runs, spans, floors, heights, strict=True):
+        for (run, kind), (start, end), floor, height in zip(runs, spans, floors, heights, strict=True):
             low, high = row + 0.45 - floor * scale, row + 0.45 - (floor + height) * scale
             boxes.append([(start / seconds, low), (end / seconds, low), (end / seconds, high), (start / seconds, high)])
-            faces.append((*colors.get(kind_of(story), OTHER_COLOR)[:3], 0.3 if run.preempted else 1))
+            faces.append((*colors.get(kind, OTHER_COLOR)[:3], 0.3 if run.preempted else 1))
             any_preempted |= run.preempted
     outline = 0.4 if len(boxes) <= MAX_OUTLINED else 0
     axes.add_collection(PolyCollection(boxes, facecolors=faces, edgecolors="white", linewidths=outline))

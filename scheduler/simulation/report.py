@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from allotment.model.advice import percentile
-from allotment.model.config import Policy, Tenant
+from allotment.model.config import ClusterConfig, Policy, Tenant
 from allotment.model.quantities import plain_amounts
 from allotment.model.records import JobState
 from allotment.model.views import View
@@ -71,10 +71,11 @@ def series_of(world: World) -> Series:
 
 def summarize(world: World) -> Summary:
     stories, series = world.stories, series_of(world)
+    on_nodes = [story for story in stories if story.script.source]
     bound = None if world.stopped else lower_bound(stories, world.rooms)
     endings = (run.ended for story in stories if (run := story.last_run) and run.ended is not None)
     states, sources = Counter(story.state for story in stories), Counter(story.script.source for story in stories)
-    capacity, by_size = plain_amounts(series.capacity), _grouped(stories, size_namer(series))
+    capacity, by_size = plain_amounts(series.capacity), _grouped(on_nodes, size_namer(series))
     return Summary(
         policy=world.workload.policy,
         nodes=len(series.rooms),
@@ -88,10 +89,10 @@ def summarize(world: World) -> Summary:
         assumed={source: sources[source] for source in Source if sources[source] and source is not Source.STATED},
         resources={
             resource: Use(capacity=capacity[resource], mean=_rounded(series.mean(use)), peak=_rounded(use.max()))
-            for resource, use in series.use(stories).items()
+            for resource, use in series.use(stories, world.replicas).items()
         },
-        waits=_waits(stories),
-        tenants=_tenants(world, series),
+        waits=_waits(on_nodes),
+        tenants=_tenants(on_nodes, world.workload.config, series),
         sizes={size: _waits(by_size[size]) for size in SIZES if size in by_size},
     )
 
@@ -117,7 +118,7 @@ def _job_report(story: Story) -> dict[str, Any]:
         "state": story.state,
         "node": run and run.booking.node,
         "gpus": run.booking.gpus if run else (),
-        "started": run and run.started,
+        "started": run.started if run else story.began,
         "ended": story.ended,
         "reason": story.reason,
         "message": story.message,
@@ -138,7 +139,7 @@ def _grouped(stories: Sequence[Story], name_of: Callable[[Story], str]) -> dict[
 
 
 def _waits(stories: Sequence[Story]) -> Waits:
-    queued = [story for story in stories if story.order is not None and not story.script.booking]
+    queued = [story for story in stories if story.ready is not None]
     waits = sorted(_rounded(story.runs[0].started - (story.ready or 0)) for story in queued if story.runs)
     if not waits:
         return Waits(jobs=len(queued), started=0)
@@ -152,15 +153,15 @@ def _waits(stories: Sequence[Story]) -> Waits:
     )
 
 
-def _tenants(world: World, series: Series) -> dict[str, Tenancy]:
-    by_tenant = _grouped(world.stories, lambda story: story.job.spec.tenant)
-    listed = world.workload.config.tenants or {}
+def _tenants(stories: Sequence[Story], config: ClusterConfig, series: Series) -> dict[str, Tenancy]:
+    by_tenant = _grouped(stories, lambda story: story.job.spec.tenant)
+    listed = config.tenants or {}
     weights = {name: (listed.get(name) or Tenant()).weight or 1.0 for name in by_tenant}
     shares = {
         tenant: tuple(map(_rounded, both)) for tenant, both in contested_shares(series, by_tenant, weights).items()
     }
     return {
-        tenant: Tenancy(weight=weights[tenant], share=share, fair_share=due, waits=_waits(stories))
-        for tenant, stories in by_tenant.items()
+        tenant: Tenancy(weight=weights[tenant], share=share, fair_share=due, waits=_waits(own))
+        for tenant, own in by_tenant.items()
         for share, due in [shares.get(tenant, (None, None))]
     }

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from allotment.model.placing.room import Room
 from allotment.model.quantities import Amounts
 from allotment.model.records import Booking, NodeState
-from allotment.scheduler.simulation.stories import Story
+from allotment.scheduler.simulation.stories import Run, Story
 
 Steps = NDArray[np.float64]
 Span = tuple[float, float, float]  # From, until, and how much.
@@ -46,10 +47,10 @@ class Series:
         self.times: Steps = np.array(sorted(moment for moment in moments if moment <= end))
         self.lengths: Steps = np.diff(self.times, append=end)
 
-    def use(self, stories: Iterable[Story]) -> dict[str, Steps]:
-        """Return the share of each resource that these jobs held."""
+    def use(self, stories: Iterable[Story], replicas: Iterable[Run] = ()) -> dict[str, Steps]:
+        """Return the share of each resource that these held."""
         spans: defaultdict[str, list[Span]] = defaultdict(list)
-        for run in (run for story in stories for run in story.runs):
+        for run in chain(replicas, *(story.runs for story in stories)):
             booking, ended = run.booking, np.inf if run.ended is None else run.ended
             if room := self.rooms.get(booking.node):
                 for resource, amount in (*held(booking, room).items(), *booking.control_cost.items()):

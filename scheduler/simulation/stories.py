@@ -19,7 +19,10 @@ class Run:
 
 @dataclass(slots=True, eq=False)
 class Story:
-    """`order` is None until the job is submitted, and `ready` until nothing but a place keeps it waiting."""
+    """`order` is None until the job is submitted, and `ready` until nothing but a place keeps it waiting.
+
+    `began` is when a workflow started, as it has no run.
+    """
 
     script: Script
     order: int | None = None
@@ -28,6 +31,7 @@ class Story:
     reason: str | None = None
     message: str | None = None
     feasible: bool = True
+    began: float | None = None
     ended: float | None = None
     runs: list[Run] = field(default_factory=list)
 

@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from allotment.model.config import ClusterConfig, Policy
 from allotment.model.files import PlanFile
+from allotment.model.prerequisites import APPROVAL, WORKFLOW
 from allotment.model.records import Booking, JobState, Node, WaitingJob
 from allotment.model.scenario import Scenario
 
@@ -29,8 +30,10 @@ class Durations:
     default: float
     learned: Mapping[str, float] = field(default_factory=dict)
 
-    def assume(self, job: WaitingJob, elapsed: float = 0.0) -> tuple[float, Source]:
-        """Take the first guess that the job has not outrun."""
+    def assume(self, job: WaitingJob, elapsed: float = 0.0) -> tuple[float, Source | None]:
+        """Take the first guess that the job has not outrun. Workflows and approvals never run on a node."""
+        if job.task in (WORKFLOW, APPROVAL):
+            return 0, None
         if job.spec.endless:
             return math.inf, Source.ENDLESS
         guesses = (
@@ -44,25 +47,30 @@ class Durations:
 
 @dataclass(frozen=True, slots=True)
 class Script:
-    """A job with `booking` runs at time 0, and has by then for `elapsed`. One with a gang seat is in a formed gang."""
+    """A job with `booking` runs at time 0, and has by then for `elapsed`. One with a gang seat is in a formed gang.
+
+    `task_id` is what other jobs' edges call it, if that is not its id.
+    """
 
     name: str
     job: WaitingJob
     duration: float
-    source: Source
+    source: Source | None
     submit_at: float = 0.0
     outcome: JobState = JobState.SUCCEEDED
     booking: Booking | None = None
     elapsed: float = 0.0
+    task_id: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Workload:
-    """`scripts` are in the order in which jobs that are submitted at one time go."""
+    """`scripts` are in the order in which jobs that are submitted at one time go. `replicas` stay where they are."""
 
     config: ClusterConfig
     nodes: Sequence[Node]
     scripts: Sequence[Script]
+    replicas: Sequence[Booking]
     default_policy: Policy = Policy.FIT
 
     @property
@@ -77,6 +85,7 @@ class Workload:
 
 
 def file_workload(file: PlanFile, scenario: Scenario, durations: Durations) -> Workload:
+    """Any services must have been settled in the scenario's cluster."""
     scripts = []
     for job, entry in zip(scenario.jobs, file.jobs, strict=True):
         duration, source = durations.assume(job) if entry.duration is None else (entry.duration, Source.STATED)
@@ -86,4 +95,6 @@ def file_workload(file: PlanFile, scenario: Scenario, durations: Durations) -> W
         outcome, booking = JobState(entry.outcome or JobState.SUCCEEDED), scenario.running.get(job.id)
         # Gangs form as their members are submitted, which need not be in the order of the file.
         scripts.append(Script(job.id, replace(job, gang=None), duration, source, job.ready_at, outcome, booking))
-    return Workload(scenario.cluster.config, list(scenario.cluster.nodes.values()), scripts)
+    cluster = scenario.cluster
+    replicas = [replace(booking, preemptible=False) for booking in cluster.bookings.values() if booking.endless]
+    return Workload(cluster.config, list(cluster.nodes.values()), scripts, replicas)

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 
+from allotment.model.holdups import explain_holdups
 from allotment.model.quantities import format_duration
-from allotment.model.records import Booking, BookingReleased, GangSeat, JobEnded, JobState
+from allotment.model.records import Booking, BookingReleased, GangSeat, JobEnded, JobState, WaitingJob
 from allotment.scheduler.engine import Engine
-from allotment.scheduler.planning import _Explainer as Explainer
+from allotment.scheduler.planning import Explainer
 from allotment.scheduler.queueing.timers import Timers
 from allotment.scheduler.simulation.gangs import Gang, Gangs
 from allotment.scheduler.simulation.stories import Run, Story
@@ -19,31 +20,35 @@ from allotment.scheduler.simulation.workload import Workload
 class World:
     """Nothing takes time but jobs. At one moment, endings come first, then submissions, then the engine's cycle."""
 
-    def __init__(self, workload: Workload, grace: float) -> None:
+    def __init__(self, workload: Workload, reserve_after: float, grace: float) -> None:
         """`grace` is how long a preempted job keeps its room."""
         bookings = count()
         self.workload = workload
         self.stories = [Story(script) for script in workload.scripts]
+        self.replicas = [Run(booking, 0.0, 0.0) for booking in workload.replicas]
         self.now = 0.0
         self.stopped = False
         self._until = math.inf
         self._finished = 0
         self._grace = grace
-        self._engine = Engine(workload.default_policy, lambda: f"simulated-{next(bookings)}")
+        self._engine = Engine(
+            workload.default_policy, lambda: f"simulated-{next(bookings)}", reserve_after=reserve_after, grace=grace
+        )
         self._by_id = {story.job.id: story for story in self.stories}
+        self._by_task_id = {story.script.task_id or story.job.id: story for story in self.stories}
         self._arrivals = deque(sorted(self.stories, key=lambda story: story.script.submit_at))
         self._gangs = Gangs()
         self._endings = Timers()
         self._evictions = Timers()
         self._versions = count()
-        self._engine.apply([workload.config, *workload.nodes])
+        self._engine.apply([workload.config, *workload.nodes, *workload.replicas])
         self._engine.refresh()
         self.rooms = self._engine.ledger.rooms
 
     def run(self, until: float = math.inf, on_step: Callable[[], None] = lambda: None) -> None:
         """Go on until nothing more can happen, or through all that happens at `until`."""
         self._until = until
-        while (moment := self._next_moment()) < math.inf:
+        while self._finished < len(self.stories) and (moment := self._next_moment()) < math.inf:
             if moment > until:
                 self.now, self.stopped = until, True
                 break
@@ -61,9 +66,12 @@ class World:
     def explain(self) -> None:
         """Give each job that is left waiting its reason. This looks at every node, so it is done on request."""
         waiting = self._engine.waiting
-        explainer = Explainer(self._engine.ledger, self.now, waiting.values())
+        explainer = Explainer(self._engine, self.now, waiting.values())
+        started = {story.job.id for story in self.stories if story.state is JobState.RUNNING}
+        unfinished = [self._with_endings(story.job) for story in self.stories if not story.state.final]
+        held = explain_holdups(unfinished, started, self.now)
         for job in waiting.values():
-            story, why = self._by_id[job.id], explainer.explain(job)
+            story, why = self._story_of(job), held.get(job.id) or explainer.explain(job)
             story.reason, story.message, story.feasible = why.reason, why.message, why.feasible
         for story in self._arrivals:
             story.reason = "not_submitted"
@@ -97,7 +105,8 @@ class World:
                 self._engine.apply([script.booking])
                 self._start(story, script.booking, script.elapsed)
             else:
-                story.ready = story.job.ready_at
+                if story.job.after and story.job.after.started:
+                    story.state, story.began = JobState.RUNNING, self.now
                 self._offer(story, GangSeat(gang.id) if gang else None)
             if gang and gang.formed:
                 formed[gang] = None
@@ -107,17 +116,36 @@ class World:
     def _run_cycle(self) -> None:
         plan = self._engine.plan(self.now)
         for placement in plan.placements:
-            self._start(self._by_id[placement.job.id], placement.booking)
+            self._start(self._story_of(placement.job), placement.booking)
         for preemption in plan.preemptions:
             self._evictions.set(preemption.booking.job, self._in(self._grace))
         for expiry in plan.expiries:
-            self._end(self._by_id[expiry.job.id], expiry.state, expiry.reason, expiry.message)
+            story = self._story_of(expiry.job)
+            if expiry.state.final:
+                self._end(story, expiry.state, expiry.reason or None, expiry.message or None)
+            else:
+                story.state, story.began = expiry.state, self.now
+
+    def _story_of(self, job: WaitingJob) -> Story:
+        """Also note when it became ready, which the engine's copy of a job says once its prerequisites are met."""
+        story = self._by_id[job.id]
+        if story.ready is None and job.after is None and not story.runs:
+            story.ready = job.ready_at
+        return story
 
     def _offer(self, story: Story, seat: GangSeat | None = None) -> None:
         assert story.order is not None
         ready_at = self.now if story.runs else story.job.ready_at
         version = next(self._versions)
-        self._engine.apply([replace(story.job, order=story.order, version=version, ready_at=ready_at, gang=seat)])
+        job = self._with_endings(story.job)
+        self._engine.apply([replace(job, order=story.order, version=version, ready_at=ready_at, gang=seat)])
+
+    def _with_endings(self, job: WaitingJob) -> WaitingJob:
+        if (after := job.after) is None:
+            return job
+        parents = ((edge.parent, self._by_task_id.get(edge.parent)) for edge in (*after.edges, *after.members))
+        ended = {task_id: parent.state for task_id, parent in parents if parent and parent.state.final}
+        return replace(job, after=replace(after, ended={**after.ended, **ended}))
 
     def _offer_gang(self, gang: Gang) -> None:
         waiting = gang.those(JobState.WAITING)
@@ -166,9 +194,11 @@ class World:
                     self._end_alone(member, state, "gang", f"member {story.script.name} {state}")
 
     def _end_alone(self, story: Story, state: JobState, reason: str | None, message: str | None) -> None:
+        if waiting := self._engine.waiting.get(story.job.id):
+            self._story_of(waiting)
         story.state, story.reason, story.message, story.ended = state, reason, message, self.now
         self._finished += 1
         run = story.last_run
         runtime = self.now - run.started + run.elapsed if run else None
-        self._engine.apply([JobEnded(story.job.id, state, reason or "", task=story.job.task, runtime=runtime)])
+        self._engine.apply([JobEnded(story.job.id, state, reason or "", story.job.task, runtime, story.script.task_id)])
         self._leave_node(story)
