@@ -40,11 +40,13 @@ def group_statuses(cluster: Occupancy) -> dict[str, GroupStatus]:
 
     def status(group: Group, rooms: list[Room]) -> GroupStatus:
         live = [room for room in rooms if room.node.state is not NodeState.LOST and not room.node.spec.stands_in]
+        # A container group's size is its limit, and not that of the pods that happen to run.
+        lasting = [] if group.pods else live
         return GroupStatus(
             nodes=len(live),
             jobs=sum(room.jobs for room in rooms),
             max_jobs=group.max_jobs,
-            capacity=plain_amounts(sum((Counter(room.usable) for room in live), Counter[str]())),
+            capacity=plain_amounts(sum((Counter(room.usable) for room in lasting), Counter[str]())),
             used=plain_amounts(sum((booked[room.name] for room in rooms), Counter[str]())),
             limit=plain_amounts(whole_amounts(group.limit)),
             policy=group.policy,

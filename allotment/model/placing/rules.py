@@ -82,7 +82,7 @@ def _labels(task: str, rules: Rules, room: Room) -> Miss | None:
 def _pods(task: str, rules: Rules, room: Room) -> Miss | None:
     spec = room.node.spec
     if spec.container_group and not spec.stands_in:
-        return Miss("nodes", "that are other jobs' pods", False)
+        return Miss("nodes", "in pods for other jobs", False)
     if spec.stands_in and any(rule.level == HOST for rule in rules.topology):
         return Miss("labels", "for pods, whose hosts Kubernetes chooses", False)
     return None
