@@ -10,12 +10,12 @@ from typing import Any
 from celery._state import get_current_task
 from celery.app.trace import TraceInfo
 from celery.backends.base import DisabledBackend
-from kombu.utils.encoding import safe_repr
+from kombu.utils.encoding import safe_repr, safe_str
 
 from allotment.broker_config.logs import logger
 from allotment.client.adoption import Adoption, interceptor
 from allotment.client.messages import Outgoing
-from allotment.model.errors import Unavailable
+from allotment.model.errors import Unavailable, Unreachable
 from allotment.model.options import Layer, merge
 from allotment.model.payload import Blob
 from allotment.model.records import JobState
@@ -199,7 +199,8 @@ class Ending:
             self._jobs = [job for job in self._jobs if (job.task, job.task_id) == (self._job.task, task_id)]
             self._unadopted = []
             outcome = outcomes.of_error(self._task.backend, exc, traceback)
-            self._end(Verdict(JobState.FAILED, "error", safe_repr(exc)), outcome, request, write)
+            cause = ("unreachable", safe_str(exc)) if isinstance(exc, Unreachable) else ("error", safe_repr(exc))
+            self._end(Verdict(JobState.FAILED, *cause), outcome, request, write)
 
     def _end(self, verdict: Verdict, outcome: Blob, request: Any, write: Callable[[], object]) -> None:
         if self._committer.committed:

@@ -105,7 +105,7 @@ def _request_class(own: type) -> Any:
     return NodeRequest if own is Request else type(own.__name__, (own, NodeRequest), {})
 
 
-def build_request(consumer: Any, task_name: str, payload: Blob) -> NodeRequest:
+def build_request(consumer: Any, task_name: str, payload: Blob, task_id: str = "") -> NodeRequest:
     """Decode a job's message under the app's accept_content. Raises whatever its serializer raises."""
     app, head = consumer.app, payload.head
     if "unreadable" in head:
@@ -124,6 +124,10 @@ def build_request(consumer: Any, task_name: str, payload: Blob) -> NodeRequest:
         },
         accept=prepare_accept_content(app.conf.accept_content),
     )
+    # A payload that several jobs share has a blank id.
+    if message.headers.get("id") == "":
+        message.headers.update(id=task_id, root_id=task_id)
+        message.properties["correlation_id"] = task_id
     if message.errors:
         message._reraise_error()
     if isinstance(task.backend, RPCBackend) and not message.properties.get("reply_to"):

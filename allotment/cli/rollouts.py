@@ -1,0 +1,105 @@
+"""The commands for rollouts: rollouts, pause, resume and confirm."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from allotment.cli.flags import Given, Json, connected
+from allotment.cli.rollout_progress import describe, follow, position, say_recap
+from allotment.cli.tables import clipped, say_table, short_id, tally
+from allotment.cli.text import say, say_json
+from allotment.client.rollouts.handle import Rollout
+from allotment.model.errors import InvalidInput, UnknownJob
+from allotment.store import jobs
+from allotment.store.rollouts import records
+
+_HELP = "A rollout's name or id, or the start of its id."
+Which = Annotated[str, typer.Argument(metavar="ROLLOUT", help=_HELP)]
+
+
+def find_rollout(given: Given, text: str) -> Rollout | None:
+    """A job keeps its whole id, even if that is a rollout's name or the start of a rollout's id."""
+    try:
+        rollout = given.client.rollout(text)
+    except UnknownJob:
+        return None
+    with suppress(UnknownJob):
+        if (job_id := jobs.complete_id(given.store, text)) == text != rollout.id:
+            return None
+        if text not in (rollout.id, rollout.info().name):
+            raise InvalidInput(f"{text!r} starts the ids of both job {job_id} and rollout {rollout.id}")
+    return rollout
+
+
+@connected
+def rollouts(
+    given: Given,
+    which: Annotated[str | None, typer.Argument(metavar="[ROLLOUT]", help=_HELP)] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Follow it to its end; exit 1 unless it succeeds.")] = False,
+    limit: Annotated[int, typer.Option(min=1, help="List at most this many.")] = 100,
+    as_json: Json = False,
+) -> None:
+    """List rollouts, or show where each target of one has got to."""
+    if which is None:
+        if wait:
+            raise InvalidInput("--wait needs a rollout")
+        _list(given, limit, as_json)
+        return
+    rollout = given.client.rollout(which)
+    succeeded = follow([rollout]) if wait else True
+    if as_json:
+        say_json(describe(rollout))
+    else:
+        say_recap(rollout)
+        if (why := rollout.why()).state == "waiting" and why.reason != "paused":
+            say(f"it is {why}")
+    if not succeeded:
+        raise typer.Exit(1)
+
+
+def _list(given: Given, limit: int, as_json: bool) -> None:
+    infos = records.recent(given.store, limit)
+    if as_json:
+        say_json(infos)
+    elif infos:
+        rows = [(short_id(i.id), i.name, i.state, i.strategy, tally(i.targets), clipped(position(i))) for i in infos]
+        say_table([("ID", "NAME", "STATE", "STRATEGY", "TARGETS", "DETAIL"), *rows])
+    else:
+        say("no rollouts")
+
+
+def _report(rollout: Rollout, as_json: bool, what: str = "") -> None:
+    info = rollout.info()
+    if as_json:
+        say_json(info)
+    else:
+        say(f"rollout {info.name} {what or f'is {info.state}'}")
+
+
+@connected
+def pause(given: Given, which: Which, as_json: Json = False) -> None:
+    """Start no more steps of a rollout. Those that are running go on."""
+    (rollout := given.client.rollout(which)).pause()
+    _report(rollout, as_json)
+
+
+@connected
+def resume(given: Given, which: Which, as_json: Json = False) -> None:
+    """Let a paused rollout go on."""
+    (rollout := given.client.rollout(which)).resume()
+    _report(rollout, as_json)
+
+
+@connected
+def confirm(
+    given: Given,
+    which: Which,
+    step: Annotated[str | None, typer.Argument(metavar="[STEP]", help="Answer only for the step of this name.")] = None,
+    skip: Annotated[bool, typer.Option("--skip", help="Skip the step instead of running it.")] = False,
+    rest: Annotated[bool, typer.Option("--rest", help="Run all later steps without asking.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Answer for the step of a rollout that waits to be confirmed."""
+    name = (rollout := given.client.rollout(which)).confirm(step, skip=skip, rest=rest)
+    _report(rollout, as_json, f"{'skips' if skip else 'runs'} step {name!r}")

@@ -1,0 +1,1 @@
+"""Launch rollouts, and watch and control them."""

@@ -1,0 +1,76 @@
+"""Rollout with awaitables."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Any
+
+from allotment.client import asynchronous
+from allotment.client.completion import Countdown
+from allotment.client.rollouts.handle import Rollout
+from allotment.model.errors import WaitTimeout
+from allotment.model.rollouts.progress import RolloutState
+from allotment.model.rollouts.views import RolloutInfo, TargetInfo
+from allotment.model.views import Explanation
+
+
+class AsyncRollout:
+    """See Rollout. Its state is awaited too: `await rollout.state`."""
+
+    def __init__(self, rollout: Rollout) -> None:
+        self.id = rollout.id
+        self._rollout = rollout
+
+    def __repr__(self) -> str:
+        return f"<AsyncRollout {self.id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, AsyncRollout) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    @property
+    def state(self) -> Awaitable[RolloutState]:
+        return asyncio.to_thread(lambda: self._rollout.state)
+
+    async def info(self) -> RolloutInfo:
+        return await asyncio.to_thread(self._rollout.info)
+
+    async def recap(self) -> dict[str, TargetInfo]:
+        return await asyncio.to_thread(self._rollout.recap)
+
+    async def facts(self, target: str) -> dict[str, Any]:
+        return await asyncio.to_thread(self._rollout.facts, target)
+
+    async def wait(self, timeout: float | None = None) -> RolloutInfo:
+        countdown = Countdown(timeout)
+        while (info := await asyncio.to_thread(self._rollout._finished)) is None:
+            try:
+                async for _ in asynchronous.each_completed(
+                    [asynchronous.AsyncJob(self._rollout._ending)], countdown.left
+                ):
+                    pass
+            except WaitTimeout:
+                raise await asyncio.to_thread(self._rollout._timed_out, timeout) from None
+        return info
+
+    async def result(self, timeout: float | None = None) -> dict[str, TargetInfo]:
+        return await asyncio.to_thread(self._rollout._recap_if_succeeded, await self.wait(timeout))
+
+    async def why(self) -> Explanation:
+        return await asyncio.to_thread(self._rollout.why)
+
+    async def pause(self) -> bool:
+        return await asyncio.to_thread(self._rollout.pause)
+
+    async def resume(self) -> bool:
+        return await asyncio.to_thread(self._rollout.resume)
+
+    async def cancel(self) -> bool:
+        return await asyncio.to_thread(self._rollout.cancel)
+
+    async def retry(self) -> None:
+        await asyncio.to_thread(self._rollout.retry)
+
+    async def confirm(self, step: str | None = None, *, skip: bool = False, rest: bool = False) -> str:
+        return await asyncio.to_thread(self._rollout.confirm, step, skip=skip, rest=rest)

@@ -1,0 +1,171 @@
+"""A handle on one rollout."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from allotment.client.completion import Countdown
+from allotment.client.job import Job, each_completed
+from allotment.client.watcher import Watcher
+from allotment.model.errors import InvalidInput, JobFailed, Unavailable, UnknownJob, WaitTimeout
+from allotment.model.records import JobState
+from allotment.model.rollouts.facts import merge_layers
+from allotment.model.rollouts.progress import TARGET, RolloutState, Target, TargetState, job_id, owner_of
+from allotment.model.rollouts.views import RolloutInfo, StepCounts, TargetInfo
+from allotment.model.views import Explanation
+from allotment.store import cluster
+from allotment.store.connection import Store
+from allotment.store.rollouts import data, records
+
+
+class Rollout:
+    """Every method asks Redis."""
+
+    def __init__(self, store: Store, watcher: Callable[[], Watcher], rollout_id: str) -> None:
+        self.id = rollout_id
+        self._store = store
+        self._watcher = watcher
+        # Redis announces a rollout's end as it does a job's, under the name of the owner.
+        self._ending = Job(store, watcher, rollout_id, owner_of(rollout_id))
+
+    def __repr__(self) -> str:
+        return f"<Rollout {self.id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Rollout) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    @property
+    def state(self) -> RolloutState:
+        return records.read(self._store, self.id).state
+
+    def info(self) -> RolloutInfo:
+        """Return its totals, at a cost that ignores the number of targets."""
+        return records.read(self._store, self.id).info()
+
+    def recap(self) -> dict[str, TargetInfo]:
+        """Say where each target has got to, by name."""
+        stored = records.read(self._store, self.id)
+        state = {name: text for page in records.state_pages(self._store, self.id) for name, text in page.items()}
+        return {
+            name: _target_info(stored, name, _current(stored, state.get(str(index))))
+            for index, (name, _) in enumerate(data.read_roster(self._store, self.id))
+        }
+
+    def facts(self, target: str) -> dict[str, Any]:
+        """Return a target's facts: those that it was given, under those that its steps have set."""
+        stored = records.read(self._store, self.id)
+        for index, (name, given) in enumerate(data.read_roster(self._store, self.id)):
+            if name == target:
+                found = _current(stored, records.target_record(self._store, self.id, index))
+                return merge_layers(data.read_facts(self._store, self.id, [*given, *(found.facts if found else ())]))
+        raise InvalidInput(f"rollout {self.id} has no target {target!r:.80}")
+
+    def wait(self, timeout: float | None = None) -> RolloutInfo:
+        """Wait for it to end, in whichever way. Raises TimeoutError, which does not cancel it."""
+        countdown = Countdown(timeout)
+        while (info := self._finished()) is None:
+            try:
+                list(each_completed([self._ending], countdown.left))
+            except WaitTimeout:
+                raise self._timed_out(timeout) from None
+        return info
+
+    def result(self, timeout: float | None = None) -> dict[str, TargetInfo]:
+        """Wait for it and return the recap. Raises JobFailed unless every target succeeded."""
+        return self._recap_if_succeeded(self.wait(timeout))
+
+    def why(self) -> Explanation:
+        stored = records.read(self._store, self.id)
+        info, newest = stored.info(), stored.progress.newest_job
+        state, reason, message, feasible = JobState.WAITING, str(info.state), f"{info.state}: {summary(info)}", True
+        if info.state.final:
+            state = JobState(info.state)
+        elif cluster.leader(self._store) is None:
+            reason, message = "no_dispatcher", "waiting for a dispatcher; start one with `allot dispatcher`"
+        elif info.state is RolloutState.RUNNING and info.confirming:
+            reason, message = "confirm", f"waiting for step {info.confirming[0]!r} to be confirmed"
+        elif info.state is RolloutState.RUNNING:
+            state = JobState.RUNNING
+            if newest and (job := self._job(stored, newest)) and (found := job.why()).state is JobState.WAITING:
+                state, reason, feasible = found.state, found.reason, found.feasible
+                message = f"waiting for its job {job.info().name}, which is {found}"
+        return Explanation(id=self.id, state=state, reason=reason, message=message, feasible=feasible)
+
+    def pause(self) -> bool:
+        """Start no more steps, and let running ones end. Returns False if it was not running."""
+        return records.control(self._store, self.id, "pause")
+
+    def resume(self) -> bool:
+        """Return False if it was not paused."""
+        return records.control(self._store, self.id, "resume")
+
+    def cancel(self) -> bool:
+        """Stop its jobs and start no more, or return False if it has ended. It is `cancelled` once they are gone."""
+        return records.control(self._store, self.id, "cancel")
+
+    def retry(self) -> None:
+        """Run the targets that have not succeeded again, from the first step."""
+        if not records.control(self._store, self.id, "retry"):
+            raise InvalidInput(f"rollout {self.id} is {self.state}, and only a failed or cancelled one can be retried")
+
+    def confirm(self, step: str | None = None, *, skip: bool = False, rest: bool = False) -> str:
+        """Run or skip the step that waits to be confirmed, and return its name. With `rest`, ask no more."""
+        answer = {"answer": "skip" if skip else "run", "unattended": 1 if rest else None}
+        for question, name in records.read(self._store, self.id).questions.items():
+            if step in (None, name) and records.control(self._store, self.id, "confirm", question=question, **answer):
+                return name
+        named = "" if step is None else f" {step!r:.80}"
+        raise InvalidInput(f"rollout {self.id} has no step{named} that waits to be confirmed")
+
+    def _job(self, stored: records.StoredRollout, number: int) -> Job | None:
+        own_id = job_id(stored.fields["seed"], number)
+        with suppress(UnknownJob):
+            return job if (job := Job(self._store, self._watcher, own_id, own_id)).state else None
+        return None
+
+    def _finished(self) -> RolloutInfo | None:
+        """An outage is left to the watcher to wait out."""
+        with suppress(Unavailable):
+            return info if (info := self.info()).state.final else None
+        return None
+
+    def _timed_out(self, timeout: float | None) -> WaitTimeout:
+        try:
+            status = f"it is {self.why()}"
+        except Unavailable as error:
+            status = str(error)
+        return WaitTimeout(f"rollout {self.id} did not finish in {timeout:g} s: {status}")
+
+    def _recap_if_succeeded(self, info: RolloutInfo) -> dict[str, TargetInfo]:
+        if info.state is not RolloutState.SUCCEEDED:
+            raise JobFailed(self.id, info.state, summary(info))
+        return self.recap()
+
+
+def summary(info: RolloutInfo) -> str:
+    counts = ", ".join(f"{count} {state}" for state, count in info.targets.items())
+    return f"targets: {counts}; {info.message}" if info.message else f"targets: {counts}"
+
+
+def _current(stored: records.StoredRollout, record: str | bytes | None) -> Target | None:
+    """A retry has yet to start on a target whose record is from an earlier run, unless that one succeeded."""
+    target = TARGET.validate_json(record) if record else None
+    return target if target and (target.run == stored.run or target.state is TargetState.SUCCEEDED) else None
+
+
+def _target_info(stored: records.StoredRollout, name: str, target: Target | None) -> TargetInfo:
+    if target is None:
+        return TargetInfo(name=name, state=stored.shown(TargetState.WAITING))
+    failure, last = target.failure, target.failure or target
+    return TargetInfo(
+        name=name,
+        state=stored.shown(target.state),
+        steps=StepCounts(**target.steps),
+        step=last.step or None,
+        job=job_id(stored.fields["seed"], last.job) if last.job else None,
+        reason=failure.reason if failure else None,
+        message=failure.message or None if failure else None,
+    )

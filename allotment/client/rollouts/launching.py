@@ -1,0 +1,109 @@
+"""Check a rollout whole, and turn it into what Redis stores."""
+
+import secrets
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kombu.utils import json
+
+from allotment.client.requests import new_job
+from allotment.model.errors import InvalidInput, Unavailable
+from allotment.model.files import pointing_at, read_text
+from allotment.model.rollouts import targets
+from allotment.model.rollouts.compiling import Compiled, compile_rollout
+from allotment.model.rollouts.facts import FactLayers
+from allotment.model.rollouts.program import PACE, JobTemplate, Kind, Pace, Program
+from allotment.model.rollouts.progress import PROGRESS, Progress, TargetState
+from allotment.model.rollouts.request import Definition, RolloutRequest
+from allotment.model.spec import TaskEntry
+from allotment.model.validation import validated
+from allotment.store import cluster, submission
+from allotment.store.connection import Store
+from allotment.store.rollouts import data
+
+# So many that capacity decides, and few enough that a pause takes them all back at once.
+DEFAULT_FORKS = 1000
+DEFAULT_WINDOW = 5
+
+
+@dataclass(frozen=True, slots=True)
+class NewRollout:
+    record: dict[str, str]
+    deposit: data.Deposit
+
+
+def submit_rollout(store: Store, fields: Mapping[str, Any]) -> str:
+    return launch(store, new_rollout(store, validated(RolloutRequest, fields)))
+
+
+def new_rollout(store: Store, request: RolloutRequest, folder: Path = Path()) -> NewRollout:
+    """Check everything and store nothing. The path of an inventory starts from `folder`."""
+    seed, layers, deposit = secrets.token_hex(8), FactLayers(store.settings.max_payload), data.Deposit()
+    for name, compiled in compile_rollout(request, layers).items():
+        add_program(store, deposit, seed, name, compiled)
+    roster = targets.roster(_listing(store, request, folder), request.only, request.facts, layers)
+    if min(request.slices, len(roster)) > 1:
+        roster.sort()
+    deposit.add_facts(layers.by_reference)
+    deposit.add_outline(roster, as_json(request, include=set(Definition.model_fields)))
+    forks = request.forks or (DEFAULT_WINDOW if request.strategy == "pinned" else DEFAULT_FORKS)
+    budget = request.failure_budget
+    pace = Pace(request.strategy, forks, list(request.serial), request.slices, budget.batch, budget.run)
+    record = {
+        "id": request.id or str(uuid.uuid4()),
+        "name": request.name,
+        "seed": seed,
+        "pace": PACE.dump_json(pace).decode(),
+        "progress": PROGRESS.dump_json(Progress({TargetState.WAITING: len(roster)})).decode(),
+    }
+    return NewRollout(record if request.on_nodes is None else record | {"on_nodes": "1"}, deposit)
+
+
+def launch(store: Store, rollout: NewRollout) -> str:
+    try:
+        data.launch(store, rollout.record, rollout.deposit)
+    except Unavailable as error:
+        raise Unavailable(str(error), (rollout.record["id"],)) from None
+    return rollout.record["id"]
+
+
+def add_program(store: Store, deposit: data.Deposit, seed: str, name: str, compiled: Compiled) -> None:
+    """Give each step one message, which all of its jobs share. The node fills in its blank id."""
+    entries = submission.registered_tasks(store, {job.task for job in compiled.jobs if job.task})
+    templates = []
+    for op, request in zip((op for op in compiled.ops if op.kind is Kind.RUN), compiled.jobs, strict=True):
+        with pointing_at(f"step {op.name!r}"):
+            job = new_job("", request, entries.get(request.task) if request.task else TaskEntry())
+            submission.check_payload(store, job)
+        deposit.payloads[payload_id := f"{seed}-{name}-{op.index}"] = job.payload
+        templates.append(JobTemplate(job.task, job.spec, job.options, job.resolved, payload_id))
+    deposit.add_program(name, Program(compiled.ops, templates, compiled.forced_flush))
+
+
+def as_json(model: Any, **options: Any) -> bytes:
+    """Write what was given of a model, with arguments and facts encoded as they are for a task."""
+    fields: Mapping[str, Any] = model.model_dump(by_alias=True, exclude_unset=True, **options)
+    try:
+        text: str = json.dumps(fields)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"the steps cannot be stored as JSON: {error}") from None
+    return text.encode()
+
+
+def _listing(store: Store, request: RolloutRequest, folder: Path) -> targets.Listing:
+    if request.on_nodes is not None:
+        return targets.from_nodes(cluster.node_infos(store), request.on_nodes)
+    if request.inventory is None:
+        return targets.from_names(request.targets)
+    with pointing_at(f"inventory: {(path := folder / request.inventory)}"):
+        try:
+            with path.open("rb") as stream:
+                text = read_text(stream)
+        except InvalidInput:
+            raise
+        except (OSError, ValueError) as error:
+            raise InvalidInput(getattr(error, "strerror", None) or str(error)) from None
+        return targets.from_inventory(targets.parse_inventory(text))

@@ -1,0 +1,132 @@
+"""Where a rollout and each of its targets have got to, as the controller stores it."""
+
+import uuid
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from pydantic import TypeAdapter
+
+OWNER_KIND = "rollout"
+
+
+def owner_of(rollout_id: str) -> str:
+    return f"{OWNER_KIND}:{rollout_id}"
+
+
+def job_id(seed: str, number: int) -> str:
+    """Derive a job's id from its rollout's random seed, so that no leader can create one job under two ids."""
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{seed}:{number}"))
+
+
+class RolloutState(StrEnum):
+    RUNNING = "running"
+    PAUSED = "paused"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def final(self) -> bool:
+        return self not in (RolloutState.RUNNING, RolloutState.PAUSED)
+
+
+class TargetState(StrEnum):
+    """When a rollout stops early, its running targets are shown as cancelled, and its waiting ones as skipped."""
+
+    WAITING = "waiting"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    UNREACHABLE = "unreachable"
+    CANCELLED = "cancelled"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """`job` is the number of the job that failed. A fatal failure is also every other target's."""
+
+    step: str
+    job: int
+    reason: str
+    message: str = ""
+    fatal: bool = False
+
+
+@dataclass(slots=True)
+class Frame:
+    """A target's place in one program. Handlers and included steps run in a frame of their own."""
+
+    program: str
+    at: int = 0
+    last_run: int = -1
+    # The failures that it is being rescued from or cleaning up after, each with where that section ends.
+    caught: list[tuple[int, Failure]] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Target:
+    """It has frames for as long as it has anything left to do."""
+
+    index: int
+    run: int
+    state: TargetState = TargetState.RUNNING
+    frames: list[Frame] = field(default_factory=list)
+    step: str = ""
+    job: int = 0
+    busy: bool = False
+    # It has done a step that is fatal if it fails on any target, and waits there for the others to do it.
+    held: bool = False
+    notified: set[int] = field(default_factory=set)
+    roles: set[str] = field(default_factory=set)
+    facts: list[str] = field(default_factory=list)
+    failure: Failure | None = None
+    steps: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """The totals of a run, at a size that ignores the number of targets. `questions` has each one's step."""
+
+    targets: dict[TargetState, int]
+    steps: dict[str, int] = field(default_factory=dict)
+    jobs: int = 0
+    newest_job: int | None = None
+    batch: int = 1
+    step: str = ""
+    questions: dict[str, str] = field(default_factory=dict)
+    stopped: str = ""
+
+
+@dataclass(slots=True)
+class Controls:
+    """What users have asked for. An answer is True to run the step, and False to skip it."""
+
+    paused: bool = False
+    cancelled: bool = False
+    unattended: bool = False
+    answers: dict[str, bool] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Briefing:
+    """From the controller to the node, as a job's context. `facts` are references, lowest first."""
+
+    seed: str
+    job: int
+    target: str
+    facts: tuple[str, ...] = ()
+    failure: Failure | None = None
+    unreachable_exit: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """From the node to the controller, on a job's ending: references to the facts it set and the steps it included."""
+
+    changed: bool = False
+    facts: str | None = None
+    include: str | None = None
+
+
+TARGET, PROGRESS, BRIEFING, NOTE = TypeAdapter(Target), TypeAdapter(Progress), TypeAdapter(Briefing), TypeAdapter(Note)

@@ -1,0 +1,23 @@
+-- Rollouts' records.
+local function owner_of(id)
+  return 'rollout:' .. id
+end
+
+local function announce(id)
+  emit('notice', {topic = 'rollout', id = id})
+end
+
+local function make_live(id)
+  redis.call('ZADD', key('rollouts-live'), now, id)
+  redis.call('ZREM', key('rollouts-ended'), id)
+  redis.call('SADD', key('live-owners'), owner_of(id))
+  announce(id)
+end
+
+-- Stores the messages that a rollout's steps share, from the blob after `skipped` on.
+local function keep_payloads(id, payload_ids, skipped)
+  for i, payload_id in ipairs(payload_ids) do
+    redis.call('SET', key('blob', payload_id), blob(skipped + i))
+    redis.call('SADD', key('rollout-blobs', id), payload_id)
+  end
+end

@@ -1,0 +1,1 @@
+"""The rollout controller. Only `controller` does I/O."""

@@ -1,0 +1,141 @@
+"""Feed the endings of jobs and users' controls to each rollout's run, and store what follows from them."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+
+from allotment.broker_config.logs import logger
+from allotment.model.errors import UnknownJob
+from allotment.model.records import Event, JobEnded, JobState, Node, NodeRemoved, Notice, WaitingJob
+from allotment.model.rollouts.progress import OWNER_KIND, owner_of
+from allotment.scheduler.controllers.base import Context, Controller
+from allotment.scheduler.controllers.rollouts.absences import Absences
+from allotment.scheduler.controllers.rollouts.live import LiveRollout
+from allotment.store import jobs
+from allotment.store.rollouts import leading, records
+from allotment.store.rollouts.leading import StepJob
+
+ACTIONS_PER_CYCLE = 500
+
+
+class RolloutController(Controller):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._by_owner: dict[str, LiveRollout] = {}
+        # By task id, which a step's retries and its replacement share with its first job.
+        self._steps: dict[str, tuple[LiveRollout, int]] = {}
+        self._replaced: set[str] = set()
+        self._absences = Absences()
+        self._noticed: set[str] = set()
+        self._to_read: dict[str, None] = {}
+        self._stirred: dict[LiveRollout, None] = {}
+
+    def rebuild(self) -> None:
+        for stored in records.live(self.context.store):
+            self._load(stored)
+        self.apply(list(self.context.engine.waiting.values()) if self._by_owner else [])
+
+    def apply(self, events: Sequence[Event]) -> None:
+        for event in events:
+            if isinstance(event, Notice):
+                if event.topic == OWNER_KIND:
+                    self._noticed.add(event.id)
+            elif not self._steps:
+                continue
+            elif isinstance(event, JobEnded):
+                self._job_ended(event)
+            elif isinstance(event, WaitingJob):
+                if (rollout := self._by_owner.get(event.owner or "")) and rollout.on_nodes:
+                    self._absences.expect(event)
+            elif isinstance(event, Node | NodeRemoved):
+                self._absences.doubt(event.spec.name if isinstance(event, Node) else event.name)
+
+    @property
+    def next_wake(self) -> float:
+        return 0.0 if self._noticed or self._to_read or self._stirred or self._absences.doubted else math.inf
+
+    def step(self, now: float) -> None:
+        while self._noticed:
+            self._read_controls(self._noticed.pop())
+        self._read_endings()
+        for job_id in self._absences.take_stranded(self.context.engine.ledger.nodes):
+            self._cancel(job_id, "unreachable", running=False)
+        budget = ACTIONS_PER_CYCLE
+        for rollout in list(self._stirred):
+            if budget > 0:
+                del self._stirred[rollout]
+                budget -= 1 + rollout.run.advance(budget)
+                self._store(rollout)
+
+    def sweep(self, retention: float) -> None:
+        leading.sweep(self.context.term, retention)
+
+    def _load(self, stored: records.StoredRollout) -> None:
+        rollout = self._by_owner[owner_of(stored.fields["id"])] = LiveRollout(self.context, stored)
+        self._stirred[rollout] = None
+        for number in rollout.run.jobs():
+            self._steps[task_id := rollout.job_id(number)] = rollout, number
+            self._to_read[task_id] = None
+
+    def _read_controls(self, rollout_id: str) -> None:
+        with suppress(UnknownJob):
+            stored = records.read(self.context.store, rollout_id)
+            if rollout := self._by_owner.get(owner_of(rollout_id)):
+                rollout.run.set_controls(stored.controls)
+                self._stirred[rollout] = None
+            elif not stored.state.final:
+                self._load(stored)
+
+    def _job_ended(self, event: JobEnded) -> None:
+        self._absences.forget(event.id)
+        task_id = event.task_id or event.id
+        if task_id not in self._steps:
+            # A part of a replacement has a task id of its own, and fails the step if it fails.
+            if event.state is not JobState.SUCCEEDED:
+                self._to_read |= dict.fromkeys(self._replaced)
+        elif event.continued:
+            if event.reason == "replaced":
+                self._replaced.add(task_id)
+        elif event.state is JobState.SUCCEEDED:
+            self._step_ended(task_id, StepJob(event.state, note=event.note or ""))
+        else:
+            self._to_read[task_id] = None  # The event lacks the message.
+
+    def _read_endings(self) -> None:
+        task_ids, self._to_read = [task_id for task_id in self._to_read if task_id in self._steps], {}
+        for task_id, job in leading.step_jobs(self.context.term, task_ids):
+            if job and job.continued:
+                self._replaced.add(task_id)
+            elif job is None or job.state.final:
+                self._step_ended(task_id, job)
+            self.context.keep_alive()
+
+    def _step_ended(self, task_id: str, job: StepJob | None) -> None:
+        rollout, number = self._steps.pop(task_id)
+        self._replaced.discard(task_id)
+        rollout.run.step_ended(rollout.ending(number, job))
+        self._stirred[rollout] = None
+
+    def _store(self, rollout: LiveRollout) -> None:
+        term, run = self.context.term, rollout.run
+        delta = run.take_delta()
+        new = [rollout.new_job(launch) for launch in delta.launches]
+        self._steps |= {job.id: (rollout, launch.job) for job, launch in zip(new, delta.launches, strict=True)}
+        if not leading.advance(term, rollout.id, delta.records, delta.progress, new, delta.verdict):
+            for job in new:
+                self._step_ended(job.id, None)
+            self._noticed.add(rollout.id)
+        recalled = [rollout.job_id(number) for number in run.take_recalls()]
+        leading.withdraw(term, recalled)
+        for job_id in recalled if run.controls.cancelled else ():
+            self._cancel(job_id, "cancelled", running=True)
+        if delta.verdict:
+            logger.info("rollout %s %s", rollout.id, delta.verdict)
+            del self._by_owner[owner_of(rollout.id)]
+        elif run.has_work:
+            self._stirred[rollout] = None
+
+    def _cancel(self, job_id: str, reason: str, running: bool) -> None:
+        with suppress(UnknownJob):
+            jobs.cancel(self.context.store, job_id, reason, running)
+        self.context.keep_alive()

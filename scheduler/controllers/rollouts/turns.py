@@ -1,0 +1,41 @@
+"""Whose turn it is, among the targets of a batch that have a step to take."""
+
+import heapq
+from collections import defaultdict, deque
+from collections.abc import Hashable
+
+from allotment.model.rollouts.progress import Target
+from allotment.scheduler.controllers.rollouts.cursor import Position
+
+
+class Turns:
+    """`due` is served first: it has a linear rollout's current step, and targets that were made to wait."""
+
+    def __init__(self) -> None:
+        self.due: deque[Target] = deque()
+        self.rotation: deque[Target] = deque()
+        self.held: deque[Target] = deque()
+        self.parked: defaultdict[Hashable, deque[Target]] = defaultdict(deque)
+        self._later: dict[Position, deque[Target]] = {}
+        self._positions: list[Position] = []
+
+    def wait_at(self, position: Position, target: Target) -> None:
+        if position not in self._later:
+            self._later[position] = deque()
+            heapq.heappush(self._positions, position)
+        self._later[position].append(target)
+
+    def call_earliest(self) -> Position:
+        """Make due all that wait at the earliest position."""
+        position = heapq.heappop(self._positions)
+        self.due = self._later.pop(position)
+        return position
+
+    def wake_one(self, reason: Hashable) -> None:
+        if reason in self.parked:
+            self.due.append(self.parked[reason].popleft())
+            if not self.parked[reason]:
+                del self.parked[reason]
+
+    def wake_all(self, reason: Hashable) -> None:
+        self.due.extend(self.parked.pop(reason, ()))
