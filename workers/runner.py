@@ -30,11 +30,17 @@ from allotment.workers.metering import OwnMeter, peak_rss
 from allotment.workers.parents import WithParents
 from allotment.workers.protocol import Done, Phase, Superseded, Work
 from allotment.workers.replicas.surroundings import ReplicaSurroundings
+from allotment.workers.steps import StepSurroundings
 from allotment.workers.surroundings import Surroundings
 
 SOFT_LIMIT_SIGNAL = signal.SIGUSR1
 # By the kind of the job's owner, which is "" if it has none.
-SURROUNDINGS: dict[str, type[Surroundings]] = {"": WithParents, "workflow": WithParents, "service": ReplicaSurroundings}
+SURROUNDINGS: dict[str, type[Surroundings]] = {
+    "": WithParents,
+    "workflow": WithParents,
+    "rollout": StepSurroundings,
+    "service": ReplicaSurroundings,
+}
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,8 +2,9 @@
 -- Result: 1, or nothing if the term is over. Events: released, ended.
 -- @include leader cancelling
 if not current_leader() then return nil end
+local ending = {state = 'cancelled', reason = 'withdrawn'}
 for _, id in ipairs(input.ids) do
   local job = read_job(id)
-  if job and UNFINISHED[job.state] and not job.attempt then cancel_job(job, {reason = 'withdrawn'}) end
+  if job and UNFINISHED[job.state] and not job.attempt then cancel_job(job, ending) end
 end
 return 1
