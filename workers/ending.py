@@ -10,7 +10,7 @@ from typing import Any
 from celery._state import get_current_task
 from celery.app.trace import TraceInfo
 from celery.backends.base import DisabledBackend
-from kombu.utils.encoding import safe_repr, safe_str
+from kombu.utils.encoding import safe_repr
 
 from allotment.broker_config.logs import logger
 from allotment.client.adoption import Adoption, interceptor
@@ -199,7 +199,7 @@ class Ending:
             self._jobs = [job for job in self._jobs if (job.task, job.task_id) == (self._job.task, task_id)]
             self._unadopted = []
             outcome = outcomes.of_error(self._task.backend, exc, traceback)
-            cause = ("unreachable", safe_str(exc)) if isinstance(exc, Unreachable) else ("error", safe_repr(exc))
+            cause = ("unreachable", str(exc)) if isinstance(exc, Unreachable) else ("error", safe_repr(exc))
             self._end(Verdict(JobState.FAILED, *cause), outcome, request, write)
 
     def _end(self, verdict: Verdict, outcome: Blob, request: Any, write: Callable[[], object]) -> None:

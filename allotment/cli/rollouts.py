@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from allotment.cli import services
 from allotment.cli.flags import Given, Json, connected
 from allotment.cli.rollout_progress import describe, follow, position, say_recap
 from allotment.cli.tables import clipped, say_table, short_id, tally
@@ -12,10 +13,12 @@ from allotment.cli.text import say, say_json
 from allotment.client.rollouts.handle import Rollout
 from allotment.model.errors import InvalidInput, UnknownJob
 from allotment.store import jobs
+from allotment.store import services as stored_services
 from allotment.store.rollouts import records
 
 _HELP = "A rollout's name or id, or the start of its id."
 Which = Annotated[str, typer.Argument(metavar="ROLLOUT", help=_HELP)]
+Resumable = Annotated[str, typer.Argument(metavar="ROLLOUT|SERVICE", help=f"{_HELP} Or a service's name.")]
 
 
 def find_rollout(given: Given, text: str) -> Rollout | None:
@@ -30,6 +33,13 @@ def find_rollout(given: Given, text: str) -> Rollout | None:
         if text not in (rollout.id, rollout.info().name):
             raise InvalidInput(f"{text!r} starts the ids of both job {job_id} and rollout {rollout.id}")
     return rollout
+
+
+def explain_rollout(given: Given, text: str, as_json: bool) -> bool:
+    """For `allot why`. Return whether there is such a rollout."""
+    if rollout := find_rollout(given, text):
+        say_json(rollout.why()) if as_json else say(rollout.why().message)
+    return rollout is not None
 
 
 @connected
@@ -85,10 +95,18 @@ def pause(given: Given, which: Which, as_json: Json = False) -> None:
 
 
 @connected
-def resume(given: Given, which: Which, as_json: Json = False) -> None:
-    """Let a paused rollout go on."""
-    (rollout := given.client.rollout(which)).resume()
-    _report(rollout, as_json)
+def resume(given: Given, name: Resumable, as_json: Json = False) -> None:
+    """Let a paused rollout go on. Or forget a service's failures, so that a halted update goes on."""
+    is_service = bool(stored_services.read(given.store, [name]))
+    try:
+        rollout = given.client.rollout(name)
+    except UnknownJob:
+        if not is_service:
+            raise InvalidInput(f"unknown rollout or service {name!r:.140}") from None
+    else:
+        if rollout.resume() or not is_service:
+            return _report(rollout, as_json)
+    return services.resume_service(given, name, as_json)
 
 
 @connected

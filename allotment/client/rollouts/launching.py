@@ -10,8 +10,8 @@ from typing import Any
 from kombu.utils import json
 
 from allotment.client.requests import new_job
+from allotment.model import files
 from allotment.model.errors import InvalidInput, Unavailable
-from allotment.model.files import pointing_at, read_text
 from allotment.model.rollouts import targets
 from allotment.model.rollouts.compiling import Compiled, compile_rollout
 from allotment.model.rollouts.facts import FactLayers
@@ -75,7 +75,7 @@ def add_program(store: Store, deposit: data.Deposit, seed: str, name: str, compi
     entries = submission.registered_tasks(store, {job.task for job in compiled.jobs if job.task})
     templates = []
     for op, request in zip((op for op in compiled.ops if op.kind is Kind.RUN), compiled.jobs, strict=True):
-        with pointing_at(f"step {op.name!r}"):
+        with files.pointing_at(f"step {op.name!r}"):
             job = new_job("", request, entries.get(request.task) if request.task else TaskEntry())
             submission.check_payload(store, job)
         deposit.payloads[payload_id := f"{seed}-{name}-{op.index}"] = job.payload
@@ -98,10 +98,10 @@ def _listing(store: Store, request: RolloutRequest, folder: Path) -> targets.Lis
         return targets.from_nodes(cluster.node_infos(store), request.on_nodes)
     if request.inventory is None:
         return targets.from_names(request.targets)
-    with pointing_at(f"inventory: {(path := folder / request.inventory)}"):
+    with files.pointing_at(f"inventory: {(path := folder / request.inventory)}"):
         try:
             with path.open("rb") as stream:
-                text = read_text(stream)
+                text = files.read_text(stream)
         except InvalidInput:
             raise
         except (OSError, ValueError) as error:

@@ -153,7 +153,7 @@ class _Compiler:
         elif step.role:
             self._add_role(step.role, step.allow_duplicates, scope)
         elif step.meta:
-            if step.meta == Kind.FLUSH and self._program == HANDLERS:
+            if Kind(step.meta) is Kind.FLUSH and self._program == HANDLERS:
                 raise InvalidInput("a handler cannot flush handlers")
             if step is _FLUSH or self._is_selected(scope.tags):
                 self._add(Op(Kind(step.meta), step.name or step.meta))
