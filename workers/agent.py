@@ -27,6 +27,7 @@ from allotment.workers.chores import Chores
 from allotment.workers.gpus import Gpus
 from allotment.workers.mailbox import Mailbox
 from allotment.workers.prefork import NodePool
+from allotment.workers.rates import declare_rates
 from allotment.workers.replicas.replicas import Replicas
 from allotment.workers.replicas.slots import lease_clock
 from allotment.workers.seating import Seat, seat_invited
@@ -66,7 +67,7 @@ class Agent:
         self._replicas = Replicas(self._attempts)
         self._received = 0
         self._heartbeat_at = self._retry_at = self._cpu_seconds = 0.0
-        self._claim_at = self._evict_at = self._drain_ends_at = self._hungry_since = math.inf
+        self._evict_at = self._drain_ends_at = self._hungry_since = math.inf
         self._stopping = self._cold = self._cut_off = self._starved = self._leaves_when_idle = False
 
     def start(self) -> None:
@@ -159,7 +160,7 @@ class Agent:
         resize_at = self._pool.resize(self._seats(), self._wants_spare)
         if self._stopping and not self._attempts:
             self._retire_children()
-        talk_at = max(min(self._heartbeat_at, self._claim_at), self._retry_at)
+        talk_at = max(self._heartbeat_at, self._retry_at)
         wake_at = min(talk_at, resize_at, self._evict_at, self._drain_ends_at, now + self._settings.node_lease)
         self._supervisor.wait(now if self._has_stopped() else wake_at, self._mailbox.descriptor)
         self._mailbox.run_posted()
@@ -210,6 +211,7 @@ class Agent:
         )
 
     def _register(self) -> int | None:
+        declare_rates(self._adoption.store, self._consumer)
         return self._membership.register(self._report())
 
     def _heartbeat(self) -> None:
@@ -252,7 +254,6 @@ class Agent:
         return seat_invited(self._attempts.values(), self._pool.children, self._space)
 
     def _claim_invited(self) -> None:
-        self._claim_at = math.inf
         # An attempt that starts or proves stale may leave room, or its child, to one that was passed over.
         while seats := self._seats():
             self._claim_seated(seats)
@@ -264,7 +265,7 @@ class Agent:
             attempt, child = seat.attempt, seat.child
             if not (child and child.ready and seat.has_room and self._supervisor.lease_is_trusted):
                 continue
-            if attempt.awaits_gang or self._is_rate_limited(attempt):
+            if attempt.awaits_gang:
                 continue
             claimed = self._membership.claim(attempt.booking.id, attempt.token)
             if claimed is Refused.GANG_NOT_READY:
@@ -274,14 +275,6 @@ class Agent:
             else:
                 attempt.start(*claimed, child, self._consumer, partial(self._terminate, attempt))
                 self._supervisor.brief_watchdog()
-
-    def _is_rate_limited(self, attempt: Attempt) -> bool:
-        """Apply Celery's rate_limit, which holds for each worker."""
-        bucket = None if self._consumer.disable_rate_limits else self._consumer.task_buckets.get(attempt.task)
-        attempt.rate_checked = attempt.rate_checked or not bucket or bucket.can_consume(1)
-        if bucket and not attempt.rate_checked:
-            self._claim_at = min(self._claim_at, time.monotonic() + bucket.expected_time(1))
-        return not attempt.rate_checked
 
     def _terminate(self, attempt: Attempt, number: int) -> None:
         self._mailbox.post(partial(attempt.stop, Cause("revoked", STOPPED, state=JobState.CANCELLED), number))

@@ -50,7 +50,6 @@ class Attempt:
         self.task = task
         self.token = secrets.token_hex(12)
         self.claimed = False
-        self.rate_checked = False
         self.awaits_gang = False
         self.child: Child | None = None
         self.ended = False

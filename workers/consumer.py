@@ -21,6 +21,7 @@ from allotment.store import submission
 from allotment.store.connection import insist
 from allotment.workers.agent import Agent
 from allotment.workers.gpus import Gpus
+from allotment.workers.rates import declare_rates
 from allotment.workers.vitals import NodeEndpoints, Vitals
 
 
@@ -76,6 +77,8 @@ class NodeBoot:
             self._start_failure = error
             raise WorkerShutdown(1) from None
         self._agent = agent
+        # Celery's rate_limit command calls this once it has changed a task.
+        consumer.reset_rate_limits = partial(declare_rates, self._adoption.store, consumer)
         signals.worker_shutting_down.connect(lambda **_: agent.drain(), weak=False)
         offered = ", ".join(f"{name} {format_amount(name, n)}" for name, n in plain_amounts(spec.capacity).items())
         logger.info("node %s joined, with %s and up to %d processes", spec.name, offered, spec.processes)
