@@ -9,6 +9,7 @@ import typer
 
 from allotment.cli.flags import Given, JobId, Json, connected, split_names
 from allotment.cli.groups import group_statuses, say_groups
+from allotment.cli.rollouts import explain_rollout
 from allotment.cli.services import explain_service, say_services
 from allotment.cli.tables import amounts, cause, clipped, say_table, short_id, tally, usages
 from allotment.cli.text import say, say_json, tell
@@ -19,7 +20,7 @@ from allotment.model.views import HistoryEntry, JobInfo
 from allotment.store.cluster import occupancy
 
 # Each explains what a text stands for, or returns False. They are asked before it is taken for a job's id.
-EXPLAINERS = (explain_service,)
+EXPLAINERS = (explain_service, explain_rollout)
 
 
 @connected
@@ -106,12 +107,10 @@ def _job_row(job: JobInfo) -> tuple[object, ...]:
 @connected
 def why(
     given: Given,
-    job: Annotated[
-        str, typer.Argument(metavar="ID", help="A service's name, or a job or task id or the start of one.")
-    ],
+    job: Annotated[str, typer.Argument(metavar="ID", help="A name, or a job or task id or the start of one.")],
     as_json: Json = False,
 ) -> None:
-    """Say why a job or a service is in its state, and whether waiting can help."""
+    """Say why a job, a rollout or a service is in its state, and whether waiting can help."""
     if any(explain(given, job, as_json) for explain in EXPLAINERS):
         return None
     explanation = given.job(job).why()

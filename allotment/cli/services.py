@@ -128,9 +128,8 @@ def manage(given: Given, service: ServiceName, as_json: Json = False) -> None:
     _control(given, service, Service.manage, "is managed", as_json)
 
 
-@connected
-def resume(given: Given, service: ServiceName, as_json: Json = False) -> None:
-    """Forget a service's failures, so that a halted update goes on and no node is avoided."""
+def resume_service(given: Given, service: str, as_json: bool) -> None:
+    """For `allot resume`, which also takes a rollout."""
     _control(given, service, Service.resume, "is resumed", as_json)
 
 
@@ -210,4 +209,4 @@ def revoke(given: Given, ticket: TicketName, as_json: Json = False) -> None:
     _report_ticket(given, ticket, False, as_json)
 
 
-COMMANDS = (services, scale, move, unmanage, manage, resume, delete, tickets, grant, revoke)
+COMMANDS = (services, scale, move, unmanage, manage, delete, tickets, grant, revoke)
