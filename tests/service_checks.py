@@ -9,7 +9,8 @@ APP = "tests.apps.replicas"
 # Appends a line to the journal, as tests.apps.main.note does.
 _NOTE = (
     'printf \'{"event": "%s", "label": "%s", "node": "%s", "job": "%s", "fence": %s, "pid": %s, "at": %s}\\n\' '
-    '"$0" "$ALLOT_SERVICE" "$ALLOT_NODE" "$ALLOT_REPLICA" "${ALLOT_FENCE:-null}" $$ "$(date +%s)" >> "$TEST_FOLDER/journal"'
+    '"$0" "$ALLOT_SERVICE" "$ALLOT_NODE" "$ALLOT_REPLICA" "${ALLOT_FENCE:-null}" $$ "$(date +%s)" '
+    '>> "$TEST_FOLDER/journal"'
 )
 
 

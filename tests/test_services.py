@@ -219,7 +219,7 @@ def test_a_drain_moves_replicas_with_their_dependents_and_completes(live):
 def test_a_move_holds_against_preferences_and_leaves_no_rule(live):
     service = serve(live, "roamer", prefer={"node": "n1", "score": 50}, avoid_nodes="n2")
     wait_for(service, nodes=["n1"])
-    with pytest.raises(ValueError, match="n2 cannot take it.*must avoid"):
+    with pytest.raises(ValueError, match=r"n2 cannot take it.*must avoid"):
         service.move("n1", "n2")
     assert service.move("n1") == "n3"
     moved = wait_for(service, nodes=["n3"])

@@ -30,7 +30,7 @@ class Scene:
         self.fence = wait_for_act(cluster, "db")["fence"]
 
     def add_command(self, name, demote):
-        fields = {"command": noting("up", "exec sleep 600"), "replicas": "all", "promotion": ON_N1}
+        fields = {"command": noting("up", "exec sleep 600"), "replicas": "all", "promotion": ON_N1, "needs": {}}
         service = self.cluster.client.apply_service(
             name, hooks={"promote": noting("promote"), "demote": demote}, **fields
         )
