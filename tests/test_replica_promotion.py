@@ -1,5 +1,7 @@
 """The agent and a task's replica, on either side of their shared memory, with a clock that the test moves."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -58,6 +60,24 @@ def test_a_task_confirms_its_demotion_by_asking_again(pair):
     pair.hear(7, demote=True)
     assert (pair.task.promoted, pair.released) == (False, 0)
     assert (pair.task.promoted, pair.released) == (False, 7)
+
+
+def test_one_thread_does_not_confirm_for_another(pair):
+    pair.hear(7)
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(lambda: pair.task.promoted).result()
+        pair.hear(7, demote=True)
+        assert (pair.task.promoted, pair.task.promoted, pair.released) == (False, False, 0)
+    assert (pair.task.promoted, pair.released) == (False, 7)
+
+
+def test_a_command_that_stands_still_when_demoted_is_stopped(pair):
+    agent = agent_side.Replica(Duties(service="db", timeout=3), pair.slot, True, LEASE)
+    agent.obey(ReplicaOrder(7), pair.now)
+    assert pair.slot.take_promotion() == 7
+    agent.obey(ReplicaOrder(7, demote=True), pair.now)
+    pair.now += LEASE + 3.1
+    assert (agent.report().released, agent.reason_to_stop().message) == (0, "it did not step down within 13 s")
 
 
 def test_a_task_that_does_not_ask_is_given_a_whole_lease(pair):

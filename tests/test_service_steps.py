@@ -119,6 +119,23 @@ def test_a_standby_is_promoted_at_once_though_the_preferred_replica_will_be_back
     assert world.promoted("db") == world.on("address") == ["a"]
 
 
+def test_failures_double_the_delay_then_keep_a_replica_away_for_a_time():
+    world = World(["a", "b"])
+    world.apply("web", prefer={"node": "a", "score": 1}, restart={"backoff": 2, "move_after": 3, "avoid_for": 900})
+    delays = []
+    for _ in range(3):
+        world.settle()
+        world.crash("web", "a")
+        [[start]] = [steps.start for steps in world.steer()]
+        delays.append((start.node, max(start.not_before - world.now, 0)))
+    assert delays == [("a", 2), ("a", 4), ("b", 0)]
+    world.settle()
+    assert world.on("web") == ["b"]
+    world.now += 900
+    world.settle()
+    assert world.on("web") == ["a"]
+
+
 def test_replicas_that_only_prefer_other_nodes_move_one_at_a_time():
     world = World(["a", "b", "c", "d", "e", "f"])
     world.apply("web", replicas=3, nodes=["a", "b", "c"])

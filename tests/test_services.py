@@ -74,10 +74,10 @@ def test_replicas_are_booked_like_jobs_and_scaling_leaves_the_others_alone(live)
 
 
 def test_promotion_follows_scores_past_the_margin_and_tickets(live):
-    live.client.grant("site")
     steer(live, "score", "db", "n2", 100)
     service = serve(live, "db", replicas=3, promotion={"margin": 10, "ticket": "site"})
-    wait_for(service, promoted=["n2"])
+    wait_until(lambda: [replica.score for replica in service.info().replicas] == [0, 100, 0])
+    live.client.grant("site")
     first = wait_for_act(live, "db")
 
     steer(live, "score", "db", "n1", 110)
@@ -108,9 +108,11 @@ def test_a_command_is_demoted_by_its_hook_before_the_next_is_promoted_and_before
         command=noting("up", "exec sleep 600"),
         replicas=2,
         nodes=["n1", "n2"],
-        promotion={},
+        promotion={"ticket": "pg"},
         hooks=hooks | {"score": score, "score_every": 0.1},
     )
+    wait_until(lambda: [replica.score for replica in service.info().replicas] == [5, 0])
+    live.client.grant("pg")
     live.wait_for_journal("promote", "pg")
     steer(live, "score", "pg", "n2", 6)
     live.wait_for_journal("promote", "pg", 2)
@@ -137,9 +139,10 @@ def test_a_command_whose_demote_hook_fails_is_gone_before_another_is_promoted(li
     assert live.client.job(old["job"]).info().message == "its demote hook failed: exit status 1: stuck"
 
 
+@pytest.mark.full
 def test_a_replica_restarts_in_place_with_back_off_then_keeps_away_for_a_time(live):
     crash = steer(live, "crash", "flaky", "n1")
-    restart = {"backoff": 0.2, "move_after": 3, "avoid_for": 4}
+    restart = {"backoff": 0.2, "move_after": 3, "avoid_for": 12}
     service = serve(live, "flaky", nodes=["n1", "n2"], prefer={"node": "n1", "score": 5}, restart=restart)
     starts = live.wait_for_journal("up", "flaky", 4)[:4]
     crash.unlink()
@@ -147,7 +150,7 @@ def test_a_replica_restarts_in_place_with_back_off_then_keeps_away_for_a_time(li
     assert starts[1]["at"] - starts[0]["at"] >= 0.2
     assert starts[2]["at"] - starts[1]["at"] >= 0.4
     wait_for(service, nodes=["n1"])
-    assert live.journal("up", "flaky")[-1]["at"] - starts[2]["at"] >= 4
+    assert live.journal("up", "flaky")[-1]["at"] - starts[2]["at"] >= 12
 
 
 def test_with_no_other_node_it_goes_on_trying_and_a_tasks_own_retry_adds_no_replica(live):
@@ -182,7 +185,8 @@ def test_an_update_goes_one_at_a_time_with_the_promoted_last_and_halts_on_failur
     updated = live.journal("up", "api")[3:]
     assert [entry["version"] for entry in updated] == ["v2"] * 3
     assert updated[2]["node"] == "n1"
-    assert min(updated[1]["at"] - updated[0]["at"], updated[2]["at"] - updated[1]["at"]) >= 0.2
+    starts = [live.client.job(entry["job"]).info().started_at.timestamp() for entry in updated]
+    assert min(starts[1] - starts[0], starts[2] - starts[1]) >= QUICK["update"]["settle"]
 
     serve(live, "api", args=["broken"], **fields | {"update": {"settle": PATIENCE}})
     live.wait_for_journal("up", "api", 8)
@@ -250,6 +254,14 @@ def test_a_replica_takes_the_next_free_room_ahead_of_a_backlog(live):
     held.result(PATIENCE)
     wait_for(service, nodes=["n1"])
     assert backlog.cancel()
+
+
+def test_a_wrong_service_is_refused_and_nothing_is_stored(live):
+    with pytest.raises(ValueError, match="over the limit of 256 KiB"):
+        serve(live, "huge", args=["x" * 300_000])
+    with pytest.raises(ValueError, match="unknown service 'nobody'"):
+        serve(live, "orphan", colocate={"with": "nobody"})
+    assert live.client.services() == []
 
 
 def test_the_async_client_mirrors_the_calls(live):

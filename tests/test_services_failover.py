@@ -11,7 +11,6 @@ from tests.proxy import Proxy
 from tests.service_checks import assert_one_at_a_time, noting, start_nodes, wait_for, wait_for_act
 
 SHORT = {"node_lease": 4, "leader_lease": 2, "redis_timeout": 1, "kill_grace": 1}
-ON_N1 = {"prefer": {"node": "n1", "score": 1}, "margin": 5}
 PROMISED = 30
 
 
@@ -24,17 +23,20 @@ class Scene:
         self.dispatcher = cluster.dispatcher(wait_for=None)
         self.nodes = start_nodes(cluster, ["n1", "n2"], n1={"ALLOTMENT_URL": url, "TEST_REDIS_URL": url})
         self.dispatcher.wait_for_log("leading")
-        self.task = cluster.client.apply_service("db", task="serve", replicas="all", promotion=ON_N1)
+        self.task = self.add("db", task="serve")
         self.command = self.add_command("pg", noting("demote"))
-        wait_for(self.task, promoted=["n1"])
         self.fence = wait_for_act(cluster, "db")["fence"]
 
+    def add(self, name, **fields):
+        """n1 is promoted first however slow it is to start, and then nothing draws the promotion either way."""
+        for promotion in ({"avoid_nodes": "n2"}, {}):
+            service = self.cluster.client.apply_service(name, replicas="all", needs={}, promotion=promotion, **fields)
+            wait_for(service, promoted=["n1"])
+        return service
+
     def add_command(self, name, demote):
-        fields = {"command": noting("up", "exec sleep 600"), "replicas": "all", "promotion": ON_N1, "needs": {}}
-        service = self.cluster.client.apply_service(
-            name, hooks={"promote": noting("promote"), "demote": demote}, **fields
-        )
-        wait_for(service, promoted=["n1"])
+        hooks = {"promote": noting("promote"), "demote": demote}
+        service = self.add(name, command=noting("up", "exec sleep 600"), hooks=hooks)
         self.cluster.wait_for_journal("promote", name)
         return service
 
@@ -76,6 +78,7 @@ def test_a_node_that_is_cut_off_steps_down_before_another_is_promoted(make_scene
     assert_one_at_a_time(scene.cluster.journal("act", "db"))
 
 
+@pytest.mark.full
 def test_after_a_freeze_the_one_late_act_has_a_lower_fence_and_no_other_follows(make_scene):
     scene = make_scene(**SHORT)
     cluster, frozen = scene.cluster, scene.nodes["n1"]

@@ -221,8 +221,9 @@ class Agent:
             if self._register() is not None:
                 raise self._name_taken()
         self._obey(orders)
-        self._replicas.obey(orders.replicas, counted_from)
         self._supervisor.renewed(sent_at, lease)
+        self._supervisor.brief_watchdog()
+        self._replicas.obey(orders.replicas, counted_from)
         self._heartbeat_at = sent_at + lease / HEARTBEATS_PER_LEASE
 
     def _heartbeat_now(self) -> None:

@@ -77,6 +77,10 @@ class Attempt:
         return self.replica is not None and self.task == COMMAND
 
     @property
+    def is_promoted_command(self) -> bool:
+        return self.is_command_replica and self.child is not None and bool(self.child.slot.acting)
+
+    @property
     def usage(self) -> Usage | None:
         return self._meter.usage if self._meter else None
 
@@ -162,7 +166,7 @@ class Attempt:
 
     def disown(self) -> None:
         """It was declared lost, and its job may be running elsewhere. With a key, it gets no grace."""
-        if self.child and (self.exclusive or (self.is_command_replica and self.child.slot.acting)):
+        if self.child and (self.exclusive or self.is_promoted_command):
             self.child.stop(signal.SIGKILL)
         else:
             self.stop(Cause("lost", "it was declared lost"))
@@ -192,7 +196,7 @@ class Attempt:
         assert self.child is not None
         if self.exclusive and fenced:
             cause = Cause("lost", "its node could not renew its lease, so it gave up the mutex", "counted")
-        elif fenced and self.child.slot.acting and self.is_command_replica:
+        elif fenced and self.is_promoted_command:
             cause = Cause("lost", "its node could not renew its lease, and it did not step down in time")
         elif self.child.cgroup and self.child.cgroup.was_oom_killed():
             cause = self._out_of_memory("was killed by the kernel")

@@ -123,7 +123,7 @@ class Supervisor:
     def _note_fenced(self) -> None:
         if not self.lease_is_trusted:
             self._fenced |= {
-                child for child, attempt in self._running().items() if attempt.exclusive or attempt.is_command_replica
+                child for child, attempt in self._running().items() if attempt.exclusive or attempt.is_promoted_command
             }
 
 

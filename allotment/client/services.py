@@ -12,6 +12,7 @@ from allotment.client.requests import new_job
 from allotment.model.errors import InvalidInput, UnknownService
 from allotment.model.files import pointing_at
 from allotment.model.payload import Blob
+from allotment.model.quantities import format_size
 from allotment.model.records import COMMAND
 from allotment.model.request import JobRequest
 from allotment.model.service_placing.checks import check_colocations
@@ -21,9 +22,11 @@ from allotment.model.services.states import Relocation, ServiceState
 from allotment.model.services.views import ServiceExplanation, ServiceInfo, service_info
 from allotment.model.spec import canonical
 from allotment.model.validation import Name, suggestion, validated
-from allotment.store import cluster, services, submission
+from allotment.store import cluster, services
 from allotment.store.connection import Store
 
+# Each replica's job has a copy.
+MAX_MESSAGE = 256 * 1024
 Changes = Mapping[str, str | bool]
 
 
@@ -144,7 +147,7 @@ def new_services(
     checked = []
     for definition, place in zip(definitions, places, strict=True):
         with pointing_at(place):
-            checked.append(_new_service(store, definition))
+            checked.append(_new_service(definition))
     if any(definition.colocate for definition in definitions):
         check_colocations(
             definitions, [state.settings for state in services.read(store).values() if not state.deleting]
@@ -152,10 +155,14 @@ def new_services(
     return checked
 
 
-def _new_service(store: Store, definition: ServiceDefinition) -> services.NewService:
+def _new_service(definition: ServiceDefinition) -> services.NewService:
     request = JobRequest(**{name: getattr(definition, name) for name in ("task", "args", "kwargs", "command")})
     template = new_job(services.REPLICA_ID, request, None)
-    submission.check_payload(store, template)
+    if (size := len(template.payload) + len(definition.duties())) > MAX_MESSAGE:
+        raise InvalidInput(
+            f"its arguments and commands take {format_size(size)}, over the limit of {format_size(MAX_MESSAGE)}; "
+            "pass a reference to the data instead"
+        )
     arguments = canonical(json.loads(Blob.from_bytes(template.payload).body or "null"))
     return services.NewService(
         name=definition.name,

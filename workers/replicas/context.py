@@ -1,5 +1,7 @@
 """What `allotment.current()` returns inside a replica: a context whose promotion is read anew each time."""
 
+import os
+import threading
 from numbers import Real
 from typing import Any, Self
 
@@ -11,34 +13,43 @@ from allotment.workers.replicas.slots import MAX_REPORTED_SCORE, Slot
 
 
 class TaskPromotion:
-    """A task confirms its demotion by asking again after it was told no, so it can clean up in between."""
+    """A demotion is confirmed once each thread that was told yes has been told no and has asked again.
+
+    So a thread can clean up in between. No lock is taken, since a task may fork, or ask from a signal handler.
+    """
 
     def __init__(self, slot: Slot) -> None:
         self.slot = slot
-        self._fence: int | None = None
+        self._pid = os.getpid()
+        self._last_fence = 0
+        # The fence that each thread acts under, or 0 while it cleans up.
+        self._actors: dict[threading.Thread, int] = {}
 
     def promoted(self) -> bool:
-        slot = self.slot
-        if slot.acting not in (0, slot.given_up, slot.promotion):
-            slot.given_up = slot.acting
-            return False
-        if self._take():
+        slot, thread = self.slot, threading.current_thread()
+        if thread not in self._actors:
+            self._forget_dead_threads()
+        acting, own = slot.acting, self._actors.setdefault(thread, 0)
+        if own in (0, slot.promotion) and (fence := slot.take_promotion()):
+            self._actors[thread] = self._last_fence = fence
             return True
-        if slot.acting == slot.given_up:
+        if own:
+            self._actors[thread], slot.given_up = 0, max(own, slot.given_up)
+            return False
+        self._actors.pop(thread, None)
+        if acting and acting == slot.acting and not self._actors and os.getpid() == self._pid:
             slot.acting = 0
-        slot.given_up = slot.acting or slot.given_up
         return False
 
     def fence(self) -> int | None:
         """The last fence outlives its promotion, so that a late act carries a number that can be refused."""
-        if self.slot.acting in (0, self.slot.given_up):
-            self._take()
-        return self._fence
+        self._last_fence = self.slot.promotion or self._last_fence
+        return self._actors.get(threading.current_thread()) or self._last_fence or None
 
-    def _take(self) -> bool:
-        fence = self.slot.take_promotion()
-        self._fence = fence or self._fence
-        return bool(fence)
+    def _forget_dead_threads(self) -> None:
+        for thread in list(self._actors):
+            if not thread.is_alive():
+                self._actors.pop(thread, None)
 
 
 class ReplicaContext(JobContext):

@@ -55,6 +55,9 @@ class Replica:
     def reason_to_stop(self) -> Cause | None:
         if self._leaving and not self._is_acting():
             return self._leaving
+        patience = self._lease + self._duties.timeout
+        if self._is_acting() and not self._slot.granted and lease_clock() > self._withdrawn_at + patience:
+            return Cause("hook", f"it did not step down within {patience:g} s")
         return self._failure() if self._managed or self._slot.hook_failed else None
 
     def _is_acting(self) -> bool:

@@ -45,7 +45,9 @@ if is_latest then
 end
 
 local orders = {}
-for id, report in pairs(input.replicas or {}) do orders[#orders + 1] = hear_replica(id, input.held[id], report, is_latest) end
+for id, report in pairs(input.replicas or {}) do
+  orders[#orders + 1] = hear_replica(id, input.held[id], report, is_latest)
+end
 
 local has_chores = #chore_tasks('settle', node.name) + #chore_tasks('resolve', node.name) > 0
 return {node.evict_at and node.evict_at - now or false, has_chores and 1 or 0, stops, orders}

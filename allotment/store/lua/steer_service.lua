@@ -39,11 +39,11 @@ for _, new in ipairs(input.start) do
       redis.call('HMGET', key('revisions', name), input.revision, input.revision .. ':context'))
     -- The message was stored with a stand-in for its task id.
     local head_ends = payload:find('\n', 1, true)
-    payload = payload:sub(1, head_ends):gsub('"<replica>"', '"' .. new.id .. '"') .. payload:sub(head_ends + 1)
+    local head = payload:sub(1, head_ends):gsub('"<replica>"', '"' .. new.id .. '"')
     add_job({
       id = new.id, task_id = new.id, task = input.task, name = name, spec = new.spec, options = '{}',
       not_before = new.not_before, owner = 'service:' .. name, context = context,
-    }, payload)
+    }, head .. payload:sub(head_ends + 1))
     write_replica(name, new.id, {node = new.node, revision = input.revision, created_at = now})
   end
 end
