@@ -115,6 +115,14 @@ def test_another_groups_label_match_takes_in_no_container_group():
     assert created(desk.submit("a", groups=["rest"])) == []
 
 
+def test_a_running_pod_can_be_preempted_for_its_groups_limit():
+    desk = Desk(max_jobs=1)
+    desk.submit("low", preemptible=True)
+    desk.take_over("low")
+    desk.apply(job("high", groups=["burst"], priority=10))
+    assert [preemption.booking for preemption in desk.engine.plan(1).preemptions] == [desk.booking("low")]
+
+
 def test_a_backlog_is_booked_and_asked_for_a_little_at_a_time():
     desk = Desk()
     assert len(created(desk.submit(*map(str, range(MAX_STARTING + 5))))) == MAX_ASKING
