@@ -43,7 +43,7 @@ def run_dispatcher(settings: DispatcherSettings, app: Any = None) -> None:
             signal.signal(number, _stop)
         while True:
             try:
-                Leader(_win_term(candidate, monitor), publisher, settings, [partial(Observer, monitor)]).lead()
+                _lead(_win_term(candidate, monitor), publisher, settings, monitor)
             except (TermOver, Unavailable) as error:
                 logger.warning("stepped down: %s", error)
                 time.sleep(PAUSE_AFTER_ERROR)
@@ -54,6 +54,12 @@ def run_dispatcher(settings: DispatcherSettings, app: Any = None) -> None:
         store.close()
         with suppress(Unavailable):
             candidate.resign()
+
+
+def _lead(term: Term, publisher: Publisher, settings: DispatcherSettings, monitor: Monitor) -> NoReturn:
+    observer = partial(Observer, monitor, peers=lambda: leader.controllers)
+    leader: Leader = Leader(term, publisher, settings, [observer])
+    leader.lead()
 
 
 def _stop(*signal_details: object) -> NoReturn:

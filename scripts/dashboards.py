@@ -108,7 +108,7 @@ NONE_IS_GOOD = colours("green", (1, "red"))
 FULLNESS = colours("green", (0.8, "yellow"), (0.95, "red"))
 WAITING = f"allotment_jobs_waiting{{{GROUP}}}"
 # These jobs wait because they asked to.
-HELD_UP = f'{GROUP}, reason!~"delayed|after"'
+HELD_UP = f'{GROUP}, reason!~"delayed|prerequisite"'
 STUCK = f'{GROUP}, reason=~"infeasible|unregistered"'
 # Zero while there is a leader, and no data while there is none.
 OR_ZERO = " or 0 * max(allotment_nodes)"
@@ -176,17 +176,18 @@ OVERVIEW = {
     ],
     "Services and rollouts": [
         [
-            graph("Replicas", "Wanted and running, for each service.",
+            graph("Replicas", "Wanted and healthy, for each service.",
                   {"{{service_name}} wanted": "sum by (service_name) (allotment_service_replicas_wanted)",
-                   "{{service_name}} running": "sum by (service_name) (allotment_service_replicas_running)"}),
+                   "{{service_name}} healthy": "sum by (service_name) (allotment_service_replicas_healthy)"}),
             graph("Promotions", "Promoted replicas, and how often one was promoted in the last 10 minutes.",
                   {"{{service_name}} promoted": "sum by (service_name) (allotment_service_promoted)",
                    "{{service_name}} promotions":
                        "sum by (service_name) (increase(allotment_service_promotions_total[10m]))"}),
-            bars("Rollout progress", "The share of each unfinished rollout's steps that are behind it.",
-                 {"{{rollout}}": "max by (rollout) (allotment_rollout_progress_ratio)"}, colours("blue")),
-            graph("Rollout targets", "The targets of each unfinished rollout, by state.",
-                  {"{{rollout}} {{state}}": "sum by (rollout, state) (allotment_rollout_targets)"}),
+            bars("Rollout progress", "The share of each unfinished rollout's targets that have nothing left to do.",
+                 {"{{rollout}}": 'sum by (rollout) (allotment_rollout_targets{state!~"waiting|running"})'
+                                 " / sum by (rollout) (allotment_rollout_targets)"}, colours("blue")),
+            graph("Rollout steps", "The steps that each unfinished rollout has done, by outcome.",
+                  {"{{rollout}} {{outcome}}": "sum by (rollout, outcome) (allotment_rollout_steps) > 0"}),
         ],
     ],
     "The dispatcher": [

@@ -52,7 +52,7 @@ CASES = {
         40,
         {"group": "g"},
         {'oldest_wait_seconds{group="g",reason="capacity"}': "0+60x45"},
-        {'oldest_wait_seconds{group="g",reason="after"}': "0+60x45"},
+        {'oldest_wait_seconds{group="g",reason="prerequisite"}': "0+60x45"},
     ),
     "GroupShortOfNodes": (
         32,

@@ -4,14 +4,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from allotment.cli.rollout_progress import position
 from allotment.cli.tables import amounts, table_lines, tally, usage, usages
 from allotment.cli.text import printable
 from allotment.model.overview import GroupDemand, Overview
 from allotment.model.quantities import format_duration
 from allotment.model.records import NodeState
+from allotment.model.rollouts.views import RolloutInfo
+from allotment.model.services.views import ServiceInfo, service_info
 from allotment.model.views import ClusterStatus, NodeInfo
-from allotment.store import cluster, overview
+from allotment.store import cluster, overview, services
 from allotment.store.connection import Store
+from allotment.store.rollouts import records as rollouts
 
 BAR_WIDTH = 30
 MAX_IDLE_NAMED = 8
@@ -26,6 +30,8 @@ class Frame:
     status: ClusterStatus
     nodes: list[NodeInfo]
     overview: Overview | None
+    services: list[ServiceInfo]
+    rollouts: list[RolloutInfo]
 
 
 def read_frame(store: Store) -> Frame:
@@ -33,7 +39,14 @@ def read_frame(store: Store) -> Frame:
         found = overview.ask(store)
     except overview.NoDispatcher:
         found = None
-    return Frame(datetime.now().astimezone(), cluster.status(store), cluster.node_infos(store), found)
+    return Frame(
+        at=datetime.now().astimezone(),
+        status=cluster.status(store),
+        nodes=cluster.node_infos(store),
+        overview=found,
+        services=[service_info(state) for state in services.read(store).values()],
+        rollouts=[rollout.info() for rollout in rollouts.live(store)],
+    )
 
 
 def frame_lines(frame: Frame, height: int | None = None) -> list[str]:
@@ -57,10 +70,8 @@ def _summary(frame: Frame) -> Iterator[str]:
     for resource, total in status.capacity.items():
         if total:
             used = total - status.free.get(resource, 0)
-            filled = round(BAR_WIDTH * used / total)
-            rows.append(
-                (resource, f"[{'#' * filled:.<{BAR_WIDTH}}] {used / total:4.0%}  {usage(resource, used, total)}")
-            )
+            bar = ("#" * round(BAR_WIDTH * used / total)).ljust(BAR_WIDTH, ".")
+            rows.append((resource, f"[{bar}] {used / total:4.0%}  {usage(resource, used, total)}"))
     yield from table_lines([*rows, *(("warning", warning) for warning in status.warnings)])
 
 
@@ -69,8 +80,17 @@ def _tables(frame: Frame) -> Iterator[Rows]:
         waiting = ((w.jobs, w.reason, w.group, w.tenant, format_duration(w.oldest_seconds)) for w in found.waiting)
         yield [("WAITING", "REASON", "GROUP", "TENANT", "OLDEST"), *waiting]
         yield demand_rows(sorted(found.groups, key=lambda group: group.nodes - group.needed))
+    by_trouble = sorted(frame.services, key=lambda service: service.state == "running")
+    yield [("SERVICE", "STATE", "HEALTHY", "PROMOTED"), *map(_service_row, by_trouble)]
+    under_way = ((rollout.name, rollout.state, position(rollout), tally(rollout.targets)) for rollout in frame.rollouts)
+    yield [("ROLLOUT", "STATE", "STEP", "TARGETS"), *under_way]
     nodes = sorted(frame.nodes, key=lambda node: (node.state is NodeState.READY, -node.jobs, node.name))
     yield [("NODE", "STATE", "JOBS", "GROUPS", "IN USE"), *map(_node_row, nodes)]
+
+
+def _service_row(service: ServiceInfo) -> Sequence[object]:
+    wanted = "?" if service.wanted is None else service.wanted
+    return service.name, service.state, f"{len(service.nodes)}/{wanted}", ",".join(service.promoted)
 
 
 def _node_row(node: NodeInfo) -> Sequence[object]:

@@ -1,7 +1,7 @@
 """The autoscaling signal: for each group, the nodes that its running and waiting work needs."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from allotment.model.overview import GroupDemand, LastNode
 from allotment.model.placing.occupancy import Occupancy
@@ -13,16 +13,29 @@ from allotment.scheduler.autoscaling.packing import Batch, Packing
 from allotment.scheduler.autoscaling.templates import Template, groups_of, templates_for
 
 
-def demand(cluster: Occupancy, lines: Sequence[Line], last_nodes: Mapping[str, LastNode]) -> list[GroupDemand]:
-    """Waiting jobs are booked on `cluster`, so it must be a copy."""
-    templates = templates_for(cluster, last_nodes)
-    admission, packing = Admission(cluster), Packing(cluster, templates)
+def demand(
+    cluster: Occupancy,
+    lines: Sequence[Line],
+    last_nodes: Mapping[str, LastNode],
+    companions: Sequence[WaitingJob] = (),
+    incidental: Container[str] = (),
+) -> list[GroupDemand]:
+    """Waiting jobs are booked on `cluster`, so it must be a copy.
+
+    `companions` are the replicas that every new node starts, and `incidental` their bookings on the present ones.
+    """
+    templates = templates_for(cluster, last_nodes, companions)
+    admission, packing = Admission(cluster), Packing(cluster, templates, incidental)
     for line in _in_packing_order(lines, templates):
         # A job that has no place must not use up a key or a quota that another could have.
-        if line.job.gang and all(map(packing.has_place, _one_of_each(line.sample))):
+        if not all(map(packing.has_place, _one_of_each(line.sample) if line.job.gang else [line.job])):
+            continue
+        if line.new_nodes_only:
+            packing.add_to_new(line.job, admission.admit(line), line.new_nodes_only)
+        elif line.job.gang:
             grow = _new_nodes_hold(line.sample, cluster, last_nodes)
             _add_gangs(packing, line.sample, admission.admit(line), grow)
-        elif not line.job.gang and packing.has_place(line.job):
+        else:
             packing.add(line.job, admission.admit(line))
 
     present, new = _by_group(packing.present), _by_group(packing.new)

@@ -4,7 +4,7 @@ One room stands for any number of new nodes that hold the same, so a million lik
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 
@@ -35,10 +35,11 @@ class Batch:
 
 
 class Packing:
-    """It books on `cluster`, which must be a copy."""
+    """It books on `cluster`, which must be a copy. The bookings in `incidental` do not make their node busy."""
 
-    def __init__(self, cluster: Occupancy, templates: Sequence[Template]) -> None:
-        busy = {name for booking in cluster.bookings.values() for name in (booking.node, booking.controller)}
+    def __init__(self, cluster: Occupancy, templates: Sequence[Template], incidental: Container[str] = ()) -> None:
+        work = (booking for booking in cluster.bookings.values() if booking.id not in incidental)
+        busy = {name for booking in work for name in (booking.node, booking.controller)}
         self.present = [Batch(room, 1, room.name in busy) for room in cluster.rooms.values() if is_staying(room)]
         self.new: list[Batch] = []
         self._cluster = cluster
@@ -62,11 +63,16 @@ class Packing:
             left -= self._fill(Batch(template.room, UNLIMITED), job, left)
         return wanted - left
 
-    def _fill(self, batch: Batch, job: WaitingJob, wanted: int) -> int:
+    def add_to_new(self, job: WaitingJob, wanted: int, per_node: int) -> None:
+        templates = (Batch(template.room, UNLIMITED) for template in in_order_for(job, self._templates))
+        for batch in (*self.new, *templates):
+            wanted -= self._fill(batch, job, wanted, per_node)
+
+    def _fill(self, batch: Batch, job: WaitingJob, wanted: int, per_node: int = UNLIMITED) -> int:
         packed = 0
         while self._offer(job, batch.room) and (most := min(wanted - packed, self._controllable(batch.room))) > 0:
             filled = batch if batch.nodes == 1 else self._split_one(batch)
-            each = self._fill_one(filled, job, most)
+            each = self._fill_one(filled, job, min(most, per_node))
             if filled is batch:
                 return packed + each
             more = min(batch.nodes, most // each - 1, self._repeats(job, filled.room, each))

@@ -9,6 +9,7 @@ from allotment.model.options import whole_amounts
 from allotment.model.overview import NO_GROUP, LastNode
 from allotment.model.placing.occupancy import Occupancy
 from allotment.model.placing.room import GroupUse, Room
+from allotment.model.placing.rules import fixed_miss
 from allotment.model.quantities import MAX_AMOUNT, Amounts
 from allotment.model.records import ANY_TASK, COMMAND, Node, NodeSpec, NodeState, WaitingJob
 
@@ -44,7 +45,10 @@ def groups_of(room: Room) -> Iterable[str]:
     return room.groups or (NO_GROUP,)
 
 
-def templates_for(cluster: Occupancy, last_nodes: Mapping[str, LastNode]) -> list[Template]:
+def templates_for(
+    cluster: Occupancy, last_nodes: Mapping[str, LastNode], companions: Sequence[WaitingJob] = ()
+) -> list[Template]:
+    """`companions` run on every node that their rules allow."""
     groups, rooms = cluster.config.defined_groups, cluster.rooms.values()
     live = {group for room in rooms if is_staying(room) for group in groups_of(room)}
     uses = {name: GroupUse.of(name, g) for name, g in groups.items() if g.limit or g.max_jobs is not None}
@@ -65,6 +69,9 @@ def templates_for(cluster: Occupancy, last_nodes: Mapping[str, LastNode]) -> lis
         joined = (spec.groups | matched | {name}) - {NO_GROUP}
         settings = [groups[other] for other in joined if other in groups]
         room = Room(Node(spec), joined, settings, [uses[other] for other in sorted(joined) if other in uses])
+        for job in companions:
+            if not fixed_miss(job.task, job.spec.rules, room):
+                room.free = {resource: free - job.spec.needs.get(resource, 0) for resource, free in room.free.items()}
         templates.append(Template(name, room, known, group.node is not None, name in live, last))
     return templates
 

@@ -12,13 +12,14 @@ class Vocabulary:
     So do those in `vouched`, which an operator chose.
     """
 
-    def __init__(self, vouched: Container[str] = ()) -> None:
+    def __init__(self, vouched: Container[str] = (), size: int = MAX_VALUES) -> None:
+        self._size = size
         self.vouched = vouched
         self._known: set[str] = set()
 
     def label(self, value: str) -> str:
         if value not in self._known and value not in self.vouched:
-            if len(self._known) >= MAX_VALUES:
+            if len(self._known) >= self._size:
                 return OTHER
             self._known.add(value)
         return value

@@ -15,13 +15,15 @@ from allotment.scheduler.monitoring.tallies import Tallies
 from allotment.store.leading import Term
 
 STUCK_AFTER = 120.0
+MAX_SERVICES = 1000
 
 
 class Monitor:
     def __init__(self, settings: DispatcherSettings) -> None:
         self.serving = settings.metrics_port is not None
         self.tallies = Tallies()
-        self.groups, self.tenants = Vocabulary(), Vocabulary()
+        self.groups, self.tenants, self.rollouts = Vocabulary(), Vocabulary(), Vocabulary()
+        self.services = Vocabulary(size=MAX_SERVICES)
         self._lease = settings.leader_lease
         self._terms = 0
         self._term: Term | None = None

@@ -3,21 +3,26 @@
 import math
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from prometheus_client import Metric
 
 from allotment.model.config import ClusterConfig
-from allotment.model.errors import AllotmentError
+from allotment.model.errors import Unavailable
 from allotment.model.overview import NO_GROUP, LastNode
+from allotment.model.placing.occupancy import Occupancy
 from allotment.model.records import Event, JobEnded, Node, NodeRemoved, NodeSpec, Notice, Placement
 from allotment.model.spec import DEFAULT_TENANT
 from allotment.scheduler.controllers.base import Context, Controller
-from allotment.scheduler.monitoring import gauges, last_nodes
+from allotment.scheduler.controllers.services import ServiceController
+from allotment.scheduler.monitoring import gauges, last_nodes, owners
 from allotment.scheduler.monitoring.monitor import Monitor
 from allotment.scheduler.monitoring.picture import Picture, group_of
 from allotment.store import overview as stored
+from allotment.store import services
+from allotment.store.leading import TermOver
+from allotment.store.rollouts import records as rollouts
 
 REFRESH_PERIOD = 1.0
 # Threads share the interpreter, so after each picture there is a rest of this many times the CPU that it took.
@@ -29,8 +34,10 @@ LOOK_AGAIN_AFTER = 0.02
 
 
 class Observer(Controller):
-    def __init__(self, monitor: Monitor, context: Context) -> None:
+    def __init__(self, monitor: Monitor, context: Context, peers: Callable[[], Sequence[Controller]]) -> None:
         super().__init__(context)
+        self._peers = peers
+        self._of_services = owners.ServiceMetrics(context.term.number, monitor.services)
         self._monitor = monitor
         self._tallies = monitor.tallies
         self._last_nodes: dict[str, LastNode] = {}
@@ -116,7 +123,10 @@ class Observer(Controller):
 
     def _take_picture(self, now: float) -> None:
         began = time.thread_time()
-        picture = Picture.of(self.context.engine, now, self._last_nodes)
+        states = (
+            state for peer in self._peers() if isinstance(peer, ServiceController) for state in peer.states.values()
+        )
+        picture = Picture.of(self.context.engine, now, self._last_nodes, states)
         arguments = picture, self._askers, time.thread_time() - began
         self._askers, self._wanted_since = [], math.inf
         self._refresh_at = now + REFRESH_PERIOD if self._monitor.serving else math.inf
@@ -128,16 +138,23 @@ class Observer(Controller):
         monitor, context = self._monitor, self.context
         families: list[Metric] = []
         try:
-            cluster, groups = picture.cluster(), {*picture.last_nodes, *picture.config.defined_groups}
-            of_cluster = [*gauges.of_nodes(cluster, groups), gauges.of_running(cluster, monitor.tenants)]
-            overview = picture.overview(cluster)
             # The leader's own thread finds out about Redis and the term, and those who asked ask again.
-            with suppress(AllotmentError):
+            with suppress(Unavailable, TermOver):
+                cluster = picture.cluster()
+                before_packing = list(self._state_metrics(picture, cluster)) if monitor.serving else []
+                overview = picture.overview(cluster, services.registry_for(context.store, picture.services))
                 if askers:
                     stored.answer(context.term, askers, overview)
-            waiting = gauges.of_waiting(overview, monitor.groups, monitor.tenants)
-            families = [*of_cluster, *gauges.of_demand(overview), *waiting]
+                waiting = gauges.of_waiting(overview, monitor.groups, monitor.tenants)
+                families = [*before_packing, *gauges.of_demand(overview), *waiting]
         finally:
             if monitor.serving:
                 monitor.publish(context.term, families)
             self._rested_at = context.now() + min(REST_FACTOR * (cpu_spent + time.thread_time()), LONGEST_REST)
+
+    def _state_metrics(self, picture: Picture, cluster: Occupancy) -> Iterator[Metric]:
+        yield from gauges.of_nodes(cluster, {*picture.last_nodes, *picture.config.defined_groups})
+        yield gauges.of_running(cluster, self._monitor.tenants)
+        yield from self._of_services.families(picture.services)
+        unfinished = [rollout.info() for rollout in rollouts.live(self.context.store)]
+        yield from owners.of_rollouts(unfinished, self._monitor.rollouts)

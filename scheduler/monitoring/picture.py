@@ -1,6 +1,6 @@
 """A copy of what the engine knows, which another thread can work on while the engine goes on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,9 +8,13 @@ from allotment.model.config import ClusterConfig
 from allotment.model.overview import NO_GROUP, LastNode, Overview, Waiting
 from allotment.model.placing.occupancy import Occupancy
 from allotment.model.records import Booking, Node, WaitingJob
+from allotment.model.services.states import ServiceState
+from allotment.model.spec import TaskEntry
+from allotment.scheduler.autoscaling import replicas
 from allotment.scheduler.autoscaling.demand import demand
 from allotment.scheduler.autoscaling.lines import Line, lines_of
-from allotment.scheduler.engine import Engine, Queued
+from allotment.scheduler.engine import Engine
+from allotment.scheduler.queueing.census import Queued
 
 
 def group_of(job: WaitingJob) -> str:
@@ -28,12 +32,17 @@ class Picture:
     census: Sequence[Queued]
     lines: Sequence[Line]
     last_nodes: Mapping[str, LastNode]
+    services: Sequence[ServiceState]
 
     @classmethod
-    def of(cls, engine: Engine, now: float, last_nodes: Mapping[str, LastNode]) -> Self:
+    def of(
+        cls, engine: Engine, now: float, last_nodes: Mapping[str, LastNode], services: Iterable[ServiceState] = ()
+    ) -> Self:
         ledger, census = engine.ledger, list(engine.census(now))
         nodes, bookings = list(ledger.nodes.values()), list(ledger.bookings.values())
-        return cls(now, ledger.config, nodes, bookings, census, lines_of(census), dict(last_nodes))
+        return cls(
+            now, ledger.config, nodes, bookings, census, lines_of(census, ledger, now), dict(last_nodes), list(services)
+        )
 
     def cluster(self) -> Occupancy:
         cluster = Occupancy()
@@ -45,9 +54,17 @@ class Picture:
         cluster.refresh()
         return cluster
 
-    def overview(self, cluster: Occupancy) -> Overview:
-        """`cluster` is of no more use afterwards."""
-        return Overview(groups=tuple(demand(cluster, self.lines, self.last_nodes)), waiting=tuple(self._waiting()))
+    def overview(self, cluster: Occupancy, registry: Mapping[str, TaskEntry]) -> Overview:
+        """`cluster` is of no more use afterwards. `registry` has the services' tasks."""
+        services = self.services
+        groups = demand(
+            cluster,
+            [*self.lines, *replicas.replica_lines(services, registry, self.now)],
+            self.last_nodes,
+            replicas.companions(services, registry),
+            replicas.companion_bookings(services, cluster),
+        )
+        return Overview(groups=tuple(groups), waiting=tuple(self._waiting()))
 
     def _waiting(self) -> list[Waiting]:
         totals: dict[tuple[str, str, str], tuple[int, float]] = {}

@@ -1,0 +1,57 @@
+"""What services ask of an autoscaler. A replica that has no node is no job yet, so no census has it."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+from allotment.model.placing.occupancy import Occupancy
+from allotment.model.records import JobState, WaitingJob
+from allotment.model.service_placing.fields import EVERY_NODE
+from allotment.model.service_placing.plans import Service
+from allotment.model.services.states import ServiceState
+from allotment.model.services.steps import WAITING_PERIOD
+from allotment.model.spec import TaskEntry
+from allotment.scheduler.autoscaling.lines import Line
+
+
+def is_everywhere(state: ServiceState) -> bool:
+    return state.settings.replicas == EVERY_NODE
+
+
+def lacking(state: ServiceState, now: float) -> int:
+    """Count the replicas that have no node, or have been queueing for the room of jobs on one."""
+    memory = state.memory
+    if not _is_kept_up(state) or is_everywhere(state):
+        return 0
+    # A new node would lack the primary, so it would be of no use.
+    if any(rule.rule == "together" and rule.score is None and not rule.role for rule in state.settings.colocate):
+        return 0
+    waiting = [replica for replica in state.present if replica.staying and replica.state is JobState.WAITING]
+    queueing = sum(now >= max(replica.ready_at, replica.created_at) + WAITING_PERIOD for replica in waiting)
+    return queueing + (max((memory.wanted or 0) - len(state.present), 0) if memory.unplaced else 0)
+
+
+def replica_lines(states: Collection[ServiceState], registry: Mapping[str, TaskEntry], now: float) -> Iterator[Line]:
+    for state in states:
+        if missing := lacking(state, now):
+            yield Line([_as_job(state, registry)], missing, new_nodes_only=state.settings.max_per_node or missing)
+
+
+def companions(states: Collection[ServiceState], registry: Mapping[str, TaskEntry]) -> list[WaitingJob]:
+    """The replicas that a new node would start before any job."""
+    return [_as_job(state, registry) for state in states if is_everywhere(state) and _is_kept_up(state)]
+
+
+def companion_bookings(states: Collection[ServiceState], cluster: Occupancy) -> set[str]:
+    """These come and go with their node, so they do not make it busy."""
+    jobs = {replica.id for state in states if is_everywhere(state) for replica in state.replicas}
+    return {booking.id for booking in cluster.bookings.values() if booking.job in jobs} if jobs else set()
+
+
+def _is_kept_up(state: ServiceState) -> bool:
+    return state.managed and not state.deleting and not state.memory.without_ticket
+
+
+def _as_job(state: ServiceState, registry: Mapping[str, TaskEntry]) -> WaitingJob:
+    task = state.revisions[state.revision].task
+    spec = Service.of(state.settings, None, task, registry.get(task)).spec
+    return WaitingJob(state.name, task, replace(spec, holds=(), waits_for=(), limits=(), gang=None), 0, 0)
