@@ -64,10 +64,20 @@ def submit(
         str | None, _option("--retry-node", "WHICH", "Where it runs again: any, same or other.")
     ] = None,
     priority: Annotated[str | None, _option("--priority", "N", "Higher goes first.")] = None,
+    tenant: Annotated[str | None, _option("--tenant", "NAME", "Whose share and quota it counts against.")] = None,
+    estimate: Annotated[str | None, _option("--estimate", "DURATION", "How long it is expected to run.")] = None,
+    preemptible: Annotated[bool, typer.Option("--preemptible", help="It may be stopped and run again.")] = False,
     queue_timeout: Annotated[
         str | None, _option("--queue-timeout", "DURATION", "Fail if it has not started by then.")
     ] = None,
     mutex: Annotated[str | None, _option("--mutex", "KEY", "Jobs with the same key run one at a time.")] = None,
+    holds: Annotated[list[str] | None, _option("--holds", "KEY", "A key that it holds as it runs. Repeatable.")] = None,
+    waits_for: Annotated[
+        list[str] | None, _option("--waits-for", "KEY", "Start only while no job holds this key. Repeatable.")
+    ] = None,
+    limit: Annotated[
+        list[str] | None, _option("--limit", "NAME", "A limit that it counts against. Repeatable.")
+    ] = None,
     max_attempts: Annotated[
         str | None, _option("--max-attempts", "N", "Starts allowed across lost nodes and crashes.")
     ] = None,
@@ -76,11 +86,19 @@ def submit(
         list[str] | None, _option("--after", "ID[@WHEN]", "Wait for this job's success, failure or always. Repeatable.")
     ] = None,
     join: Annotated[str | None, _option("--join", "RULE", "Whether all or any of those must end as asked.")] = None,
+    shared: Annotated[
+        str | None, _option("--shared", "KEY", "Reuse this key's job if it is unfinished or fresh.")
+    ] = None,
+    fresh_for: Annotated[
+        str | None, _option("--fresh-for", "DURATION", "How long a shared job's success lasts.")
+    ] = None,
     id: Annotated[str | None, _option("--id", "TEXT", "Submitting this id again returns the same job.")] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Then print its result or output.")] = False,
     as_json: Json = False,
 ) -> None:
     """Submit a task by name, or the command that follows --, and print the job's id."""
+    if fresh_for is not None and shared is None:
+        raise InvalidInput("--fresh-for: needs --shared")
     fields = {
         **_what_to_run(words or []),
         "args": _read("--args", _json, args),
@@ -100,12 +118,19 @@ def submit(
         "runs_on": runs_on,
         "retry_node": retry_node,
         "priority": priority,
+        "tenant": tenant,
+        "estimate": estimate,
+        "preemptible": preemptible or None,
         "queue_timeout": queue_timeout,
         "mutex": mutex,
+        "holds": holds or None,
+        "waits_for": waits_for or None,
+        "limits": limit or None,
         "max_attempts": max_attempts,
         "timeout": timeout,
         "after": [_parent(given, text) for text in after or ()] or None,
         "join": join,
+        "shared": None if shared is None else {"key": shared, "fresh_for": fresh_for or 0},
         "id": id,
     }
     request = validated(JobRequest, {field: value for field, value in fields.items() if value is not None})
