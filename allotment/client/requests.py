@@ -30,10 +30,6 @@ class Submitted(NamedTuple):
     name: str | None
 
 
-def submit_requests(store: Store, requests: Iterable[Request]) -> list[tuple[str, str]]:
-    return [job[:2] for job in submit_work(store, requests)]
-
-
 def submit_work(store: Store, requests: Iterable[Request]) -> list[Submitted]:
     """Check every request, then store them all."""
     unchecked, linker = list(requests), Linker(JobRequest)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from allotment.model.options import CheckedAmounts, Layer, Scheduling, parse_layer
-from allotment.model.prerequisites import APPROVAL, WORKFLOW, Join, Parents
+from allotment.model.prerequisites import APPROVAL, WORKFLOW
 from allotment.model.validation import Duration, Strict, Text
 
 
@@ -35,8 +35,6 @@ class JobRequest(Scheduling):
     kwargs: dict[str, Any] = Field(default_factory=dict)
     command: Command | None = None
     needs: CheckedAmounts | None = None
-    after: Parents | None = None
-    join: Join | None = None
     shared: Sharing | None = None
     approval: bool | None = Field(None, description="In a workflow: run nothing, and wait for `allot approve`.")
 
@@ -66,4 +64,4 @@ def without_edges(layer: Layer) -> Layer:
     """`after` and `join` are stored apart from the options, which like jobs share and a retry inherits."""
     if "scheduling" not in layer:
         return layer
-    return layer | {"scheduling": {k: v for k, v in layer["scheduling"].items() if k not in ("after", "join")}}
+    return {**layer, "scheduling": {k: v for k, v in layer["scheduling"].items() if k not in ("after", "join")}}

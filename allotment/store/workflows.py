@@ -15,8 +15,8 @@ from allotment.store.connection import Store
 def recent(store: Store, limit: int | None) -> list[JobInfo]:
     """List the runs that are not nested in another, the latest first."""
     with store.redis() as client:
-        run_ids = client.zrange(store.key("workflows"), 0, -1, desc=True)
-    return [decoding.job_info(fields) for fields in jobs.read_many(store, run_ids[:limit])]
+        run_ids = client.zrevrangebyscore(store.key("workflows"), "+inf", "-inf", 0, -1 if limit is None else limit)
+    return [decoding.job_info(fields) for fields in jobs.read_many(store, run_ids)]
 
 
 def members(store: Store, workflow: decoding.Fields) -> dict[str, decoding.Fields]:

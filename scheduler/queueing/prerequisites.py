@@ -33,7 +33,7 @@ class _Index(dict[str, dict[str, None]]):
     def add(self, key: str, job_id: str) -> None:
         self.setdefault(key, {})[job_id] = None
 
-    def discard(self, key: str | None, job_id: str) -> None:
+    def discard(self, key: str, job_id: str) -> None:
         if key in self:
             self[key].pop(job_id, None)
             if not self[key]:
@@ -184,7 +184,7 @@ class Prerequisites:
             return
         for parent in self._awaited(held):
             self._children.discard(parent, job_id)
-        self._before_start.discard(held.after.workflow, job_id)
+        self._before_start.discard(held.after.workflow or "", job_id)
         self._timeouts.cancel(job_id)
         for outbox in (self._to_review, self._ready, self._decided):
             outbox.pop(job_id, None)

@@ -30,7 +30,8 @@ local function forget_workflow(workflow)
   redis.call('SREM', key('live-owners'), 'workflow:' .. workflow.id)
   for _, edge in ipairs(cjson.decode(workflow.after).members) do
     for _, id in ipairs(redis.call('LRANGE', key('task', edge[1]), 0, -1)) do
-      if redis.call('HEXISTS', key('job', id), 'owner') == 1 then redis.call('ZADD', key('finished'), 'XX', cutoff, id) end
+      local is_own = redis.call('HEXISTS', key('job', id), 'owner') == 1
+      if is_own then redis.call('ZADD', key('finished'), 'XX', cutoff, id) end
     end
   end
 end
@@ -73,7 +74,8 @@ for _, id in ipairs(ids) do
   local leads_on = job.continued and job.id == redis.call('LINDEX', key('task', job.task_id), 0)
     and UNFINISHED[latest_of(job.task_id).state]
   local owned = job.owner and redis.call('SISMEMBER', key('live-owners'), job.owner) == 1
-  local kept = awaits_settling or leads_on or owned or is_needed(job.task_id) or (job.answers and is_needed(job.answers))
+  local kept = awaits_settling or leads_on or owned
+    or is_needed(job.task_id) or (job.answers and is_needed(job.answers))
   if kept then redis.call('ZADD', key('finished'), now, id) else delete(job) end
 end
 

@@ -111,7 +111,8 @@ end
 
 -- The other members that restart with `job`, each with its next try. Nothing if one of them may not start again.
 local function restarting_with(job, cause)
-  local again = job.state == 'placed' and not job.preempted and 'counted' or cause.again == 'always' and 'free' or cause.again
+  local again = job.state == 'placed' and not job.preempted and 'counted'
+    or cause.again == 'always' and 'free' or cause.again
   local peers = {}
   for _, member in ipairs(job.gang and members_of(read_gang(job.gang)) or {}) do
     if member.id ~= job.id and member.booking and UNFINISHED[member.state] then
@@ -142,7 +143,8 @@ local function interrupt(job, cause)
   requeue(job, cause, try)
   for _, peer in ipairs(peers) do
     call_off(peer.member)
-    requeue(peer.member, {reason = 'gang', message = 'member ' .. job.id .. ' must restart: ' .. cause.reason}, peer.try)
+    local message = 'member ' .. job.id .. ' must restart: ' .. cause.reason
+    requeue(peer.member, {reason = 'gang', message = message}, peer.try)
   end
   if job.gang then regroup(job.gang) end
 end

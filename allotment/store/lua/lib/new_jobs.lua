@@ -28,7 +28,8 @@ local function add_job(new, payload, answers, retried, batch)
   local job = {id = new.id}
   if new.after then
     name_tasks(new.after, batch and batch.becomes or {})
-    write(key('job', job.id), job, {task_id = new.task_id, after = cjson.encode(new.after), workflow = new.after.workflow})
+    local after = cjson.encode(new.after)
+    write(key('job', job.id), job, {task_id = new.task_id, after = after, workflow = new.after.workflow})
     link(job, batch and batch.coming or {})
   end
   enqueue(job, math.max(now, new.not_before or 0), {
