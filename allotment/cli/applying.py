@@ -6,6 +6,7 @@ from typing import Annotated, Any, Protocol
 import typer
 
 from allotment.cli.applied_jobs import prepare_jobs
+from allotment.cli.applied_rollouts import Confirm, Only, SkipTags, Tags, as_launched, prepare_rollouts
 from allotment.cli.applied_services import prepare_services
 from allotment.cli.flags import Given, Json, with_flags
 from allotment.cli.reading import read_file
@@ -29,6 +30,7 @@ class Applied(Protocol):
 PARTS: tuple[Callable[[Given, JobFile], Callable[[], Applied] | None], ...] = (
     prepare_jobs,
     prepare_services,
+    prepare_rollouts,
 )
 
 
@@ -37,10 +39,14 @@ def apply(
     given: Given,
     path: Annotated[str, typer.Argument(metavar="FILE", help="YAML or JSON, or - for standard input.")],
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the work; exit 1 if any of it fails.")] = False,
+    tags: Tags = None,
+    skip_tags: SkipTags = None,
+    only: Only = None,
+    confirm: Confirm = False,
     as_json: Json = False,
 ) -> None:
     """Submit a file's work and set its configuration. If any of it is wrong, nothing is changed."""
-    file = read_file(path, read_job_file)
+    file = as_launched(read_file(path, read_job_file), confirm, tags=tags, skip_tags=skip_tags, only=only)
     prepared = [store for prepare in PARTS if (store := prepare(given, file))]
     applied = []
     for store in prepared:

@@ -7,6 +7,7 @@ from typing import Annotated, Protocol
 import typer
 
 from allotment.cli.flags import Given, Json, connected
+from allotment.cli.rollouts import find_rollout
 from allotment.cli.text import counted, say, say_json, tell
 from allotment.client.job import Job
 from allotment.model.errors import InvalidInput, UnknownJob
@@ -37,7 +38,7 @@ class Work(Protocol):
 
 
 # Each returns what a text stands for, or None. They are asked before the text is taken for the start of a job's id.
-FINDERS: tuple[Callable[[Given, str], Work | None], ...] = ()
+FINDERS: tuple[Callable[[Given, str], Work | None], ...] = (find_rollout,)
 
 
 def _find(given: Given, texts: list[str]) -> list[Work]:

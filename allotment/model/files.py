@@ -14,6 +14,7 @@ from allotment.model.file_entries import SIMULATED_FIELDS, JobEntry, NodeEntry
 from allotment.model.prerequisites import APPROVAL, WORKFLOW, Awaited
 from allotment.model.quantities import format_size
 from allotment.model.request import JobRequest
+from allotment.model.rollouts.request import RolloutRequest
 from allotment.model.service_placing.entries import ServiceEntry
 from allotment.model.services.definition import ServiceDefinition
 from allotment.model.validation import Name, Strict, validated
@@ -24,6 +25,7 @@ class Section(NamedTuple):
     """A list of entries, with the model that `apply` checks each as, and the one that `plan` and `simulate` do.
 
     An entry's `values` have no schema, so their bare words take the types of JSON. Its `nested` fields list entries.
+    Its `keyed` fields hold either names, which are text, or a mapping of names to values.
     A section with no model is left as it was parsed, for its own reader.
     """
 
@@ -32,6 +34,7 @@ class Section(NamedTuple):
     planned: type[Strict] | None
     values: tuple[str, ...] = ("args", "kwargs")
     nested: tuple[str, ...] = ()
+    keyed: tuple[str, ...] = ()
 
 
 SECTIONS = {
@@ -39,6 +42,14 @@ SECTIONS = {
     "jobs": Section("job", JobRequest, JobEntry),
     "workflows": Section("workflow", WorkflowRequest, WorkflowRequest, nested=("jobs",)),
     "services": Section("service", ServiceDefinition, ServiceEntry),
+    "rollouts": Section(
+        "rollout",
+        RolloutRequest,
+        RolloutRequest,
+        values=("args", "kwargs", "facts"),
+        nested=("steps", "block", "rescue", "always", "handlers", "roles"),
+        keyed=("targets",),
+    ),
 }
 
 _NOT_APPLIED = {
@@ -158,7 +169,7 @@ def pointing_at(place: str) -> Iterator[None]:
         raise InvalidInput(f"{place}: {error}") from None
 
 
-def _read_text(stream: BinaryIO) -> str:
+def read_text(stream: BinaryIO) -> str:
     data = stream.read(documents.MAX_SIZE + 1)
     if len(data) > documents.MAX_SIZE:
         raise InvalidInput(f"larger than the limit of {format_size(documents.MAX_SIZE)}; split it into several files")
@@ -170,7 +181,7 @@ def _read_text(stream: BinaryIO) -> str:
 
 
 def _document(stream: BinaryIO, name: str) -> dict[str, Any]:
-    document = documents.parse(_read_text(stream), only_json=name.lower().endswith(".json"))
+    document = documents.parse(read_text(stream), only_json=name.lower().endswith(".json"))
     if documents.is_null(document):
         raise InvalidInput("empty; it should have jobs, a policy or groups")
     if not isinstance(document, dict):
@@ -241,7 +252,8 @@ def _converted(entry: Any, section: Section, depth: int, applying: bool) -> Any:
                 with pointing_at(_entry_name(name.removesuffix("s"), index, item, name)):
                     converted.append(_converted(item, section, depth + 2, applying))
         else:
-            converted = (documents.as_values if name in section.values else documents.as_text)(value, name, depth + 1)
+            typed = name in section.values or (name in section.keyed and isinstance(value, dict))
+            converted = (documents.as_values if typed else documents.as_text)(value, name, depth + 1)
         fields[str(name)] = converted
     return fields
 

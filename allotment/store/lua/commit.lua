@@ -18,7 +18,7 @@ local answers = job.answers or (input.reason == 'replaced' and job.task_id or ni
 for i, new in ipairs(input.jobs) do
   -- A task that calls retry(throw=False) ends in some other way, and its retry still stands.
   local retried = input.reason ~= 'replaced' and new.task_id == job.task_id and job or nil
-  if new.task_id == job.task_id then new.owner, new.context = job.owner, job.context end
+  if new.task_id == job.task_id or (answers and job.context) then new.owner, new.context = job.owner, job.context end
   if not job_exists(new.id) then add_job(new, blob(1 + i), answers, retried) end
 end
 return 1

@@ -1,7 +1,8 @@
 -- Stores the jobs that settling creates. They have derived ids, and no limit applies to them.
 -- Input: jobs (see add_job), after (the job being settled). Blobs: a payload a job. Events: waiting.
 -- @include new_jobs
-local answers, after_order = unpack(redis.call('HMGET', key('job', input.after), 'answers', 'order'))
+local answers, after_order, owner, context =
+  unpack(redis.call('HMGET', key('job', input.after), 'answers', 'order', 'owner', 'context'))
 
 local function is_older(id)
   local order = redis.call('HGET', key('job', id), 'order')
@@ -20,5 +21,6 @@ end
 
 for i, new in ipairs(input.jobs) do
   new.id = id_this_time(new)
+  if answers and context then new.owner, new.context = owner, context end
   if not job_exists(new.id) then add_job(new, blob(i), answers or nil) end
 end
