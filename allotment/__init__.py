@@ -12,12 +12,17 @@ if TYPE_CHECKING:
     from allotment.client.current import current
     from allotment.client.install import install
     from allotment.client.job import Job
+    from allotment.client.rollouts.asynchronous import AsyncRollout
+    from allotment.client.rollouts.handle import Rollout
     from allotment.client.services import Service
     from allotment.client.workflow import Workflow
-    from allotment.model.errors import AllotmentError, JobFailed, Unavailable, UnknownJob, UnknownService
+    from allotment.model.errors import AllotmentError, JobFailed, Unavailable, UnknownJob, UnknownService, Unreachable
     from allotment.model.overview import GroupDemand
     from allotment.model.records import JobState, NodeState
     from allotment.model.request import JobRequest
+    from allotment.model.rollouts.progress import RolloutState, TargetState
+    from allotment.model.rollouts.request import RolloutRequest
+    from allotment.model.rollouts.views import RolloutInfo, StepCounts, TargetInfo
     from allotment.model.services.views import ReplicaInfo, ServiceExplanation, ServiceInfo
     from allotment.model.views import ClusterStatus, Explanation, HistoryEntry, JobInfo, NodeInfo
     from allotment.model.workflows import WorkflowRequest
@@ -26,6 +31,7 @@ __all__ = [
     "AllotmentError",
     "AsyncClient",
     "AsyncJob",
+    "AsyncRollout",
     "AsyncService",
     "AsyncWorkflow",
     "Client",
@@ -42,12 +48,20 @@ __all__ = [
     "NodeInfo",
     "NodeState",
     "ReplicaInfo",
+    "Rollout",
+    "RolloutInfo",
+    "RolloutRequest",
+    "RolloutState",
     "Service",
     "ServiceExplanation",
     "ServiceInfo",
+    "StepCounts",
+    "TargetInfo",
+    "TargetState",
     "Unavailable",
     "UnknownJob",
     "UnknownService",
+    "Unreachable",
     "Workflow",
     "WorkflowRequest",
     "as_completed",
@@ -64,12 +78,17 @@ _HOMES = {
     "client.current": ("current",),
     "client.install": ("install",),
     "client.job": ("Job",),
+    "client.rollouts.asynchronous": ("AsyncRollout",),
+    "client.rollouts.handle": ("Rollout",),
     "client.services": ("Service",),
     "client.workflow": ("Workflow",),
-    "model.errors": ("AllotmentError", "JobFailed", "Unavailable", "UnknownJob", "UnknownService"),
+    "model.errors": ("AllotmentError", "JobFailed", "Unavailable", "UnknownJob", "Unreachable", "UnknownService"),
     "model.overview": ("GroupDemand",),
     "model.records": ("JobState", "NodeState"),
     "model.request": ("JobRequest",),
+    "model.rollouts.progress": ("RolloutState", "TargetState"),
+    "model.rollouts.request": ("RolloutRequest",),
+    "model.rollouts.views": ("RolloutInfo", "StepCounts", "TargetInfo"),
     "model.services.views": ("ReplicaInfo", "ServiceExplanation", "ServiceInfo"),
     "model.views": ("ClusterStatus", "Explanation", "HistoryEntry", "JobInfo", "NodeInfo"),
     "model.workflows": ("WorkflowRequest",),

@@ -20,6 +20,7 @@ from allotment.model.records import (
 )
 from allotment.scheduler.controllers.base import Context, Controller
 from allotment.scheduler.controllers.pods import ContainerGroups
+from allotment.scheduler.controllers.rollouts.controller import RolloutController
 from allotment.scheduler.controllers.services import ServiceController
 from allotment.scheduler.engine import MAX_PLAN_ITEMS, Engine, Plan
 from allotment.scheduler.publisher import Publisher
@@ -29,7 +30,7 @@ from allotment.store.leading import EVENT_PAGE, Invitation, Term
 CYCLE_BUDGET = 0.05
 RENEWALS_PER_LEASE = 4
 MAX_PAGES_BETWEEN_CYCLES = 10
-CONTROLLERS: tuple[type[Controller], ...] = (ServiceController, ContainerGroups)
+CONTROLLERS: tuple[type[Controller], ...] = (ServiceController, ContainerGroups, RolloutController)
 
 
 class Leader:

@@ -9,10 +9,12 @@ from allotment.client.client import Client
 from allotment.client.completion import Countdown, Notice, Pending
 from allotment.client.job import Job, value_of
 from allotment.client.requests import Request
+from allotment.client.rollouts.asynchronous import AsyncRollout
 from allotment.client.workflow import Workflow
 from allotment.model.errors import WaitTimeout
 from allotment.model.overview import GroupDemand
 from allotment.model.records import JobState
+from allotment.model.rollouts.views import RolloutInfo
 from allotment.model.views import ClusterStatus, Explanation, HistoryEntry, JobInfo, NodeInfo
 
 
@@ -156,6 +158,15 @@ class AsyncClient(AsyncServiceCalls):
 
     async def jobs(self, states: Collection[JobState | str] = (), limit: int | None = 100) -> list[JobInfo]:
         return await asyncio.to_thread(self._client.jobs, states, limit)
+
+    async def submit_rollout(self, name: str, steps: Sequence[Mapping[str, Any]], **fields: Any) -> AsyncRollout:
+        return AsyncRollout(await asyncio.to_thread(self._client.submit_rollout, name, steps, **fields))
+
+    async def rollout(self, id: str) -> AsyncRollout:
+        return AsyncRollout(await asyncio.to_thread(self._client.rollout, id))
+
+    async def rollouts(self, limit: int | None = 100) -> list[RolloutInfo]:
+        return await asyncio.to_thread(self._client.rollouts, limit)
 
     async def nodes(self) -> list[NodeInfo]:
         return await asyncio.to_thread(self._client.nodes)

@@ -7,6 +7,8 @@ from typing import Any, Self
 from allotment.broker_config.settings import Settings, load_settings
 from allotment.client.job import Job
 from allotment.client.requests import Request, submit_work
+from allotment.client.rollouts.handle import Rollout
+from allotment.client.rollouts.launching import submit_rollout
 from allotment.client.services import ServiceCalls
 from allotment.client.watcher import Watcher
 from allotment.client.workflow import Workflow, find_workflow, handle
@@ -14,9 +16,11 @@ from allotment.model.errors import InvalidInput
 from allotment.model.overview import GroupDemand
 from allotment.model.quantities import parse_duration
 from allotment.model.records import JobState, NodeState
+from allotment.model.rollouts.views import RolloutInfo
 from allotment.model.views import ClusterStatus, JobInfo, NodeInfo
 from allotment.store import cluster, jobs, overview, workflows
 from allotment.store.connection import Store
+from allotment.store.rollouts import records as rollout_records
 
 
 class Client(ServiceCalls):
@@ -91,6 +95,18 @@ class Client(ServiceCalls):
         """List unfinished jobs in submission order, then finished ones, the latest first."""
         return jobs.recent(self._store, [JobState(state) for state in states or JobState], limit)
 
+    def submit_rollout(self, name: str, steps: Sequence[Mapping[str, Any]], **fields: Any) -> Rollout:
+        """Launch steps over `targets`, an `inventory` or `on_nodes`. `fields` are those of a rollout in a file."""
+        return self._rollout(submit_rollout(self._store, {"name": name, "steps": steps, **fields}))
+
+    def rollout(self, id: str) -> Rollout:
+        """Return the rollout with this id, start of an id, or name. Raises UnknownJob."""
+        return self._rollout(rollout_records.find(self._store, id))
+
+    def rollouts(self, limit: int | None = 100) -> list[RolloutInfo]:
+        """List unfinished rollouts, then finished ones, the latest first."""
+        return rollout_records.recent(self._store, limit)
+
     def nodes(self) -> list[NodeInfo]:
         return cluster.node_infos(self._store)
 
@@ -116,6 +132,9 @@ class Client(ServiceCalls):
 
     def _handle(self, job_id: str, task_id: str, task: str = "") -> Job:
         return handle(self._store, self._own_watcher, job_id, task_id, task)
+
+    def _rollout(self, rollout_id: str) -> Rollout:
+        return Rollout(self._store, self._own_watcher, rollout_id)
 
     def _own_watcher(self) -> Watcher:
         if self._watcher.pid != os.getpid():
