@@ -58,7 +58,8 @@ def read(store: Store, names: Collection[str] | None = None) -> dict[str, Servic
     if names is None:
         with store.redis() as client:
             names = [name.decode() for name in client.smembers(store.key("services"))]
-    ordered, states = sorted(names), {}
+    ordered = sorted(names)
+    states: dict[str, ServiceState] = {}
     for start in range(0, len(ordered), READ_BATCH):
         found = json.loads(store.run("read_services", {"names": ordered[start : start + READ_BATCH]}))
         states |= {name: _state(**found[name]) for name in sorted(found)}
@@ -99,7 +100,7 @@ def _state(fields: Mapping[str, str], replicas: Mapping[str, Any]) -> ServiceSta
 
 
 def _replica(fields: dict[str, Any]) -> Replica:
-    times = {name: fields[name] / 1000 for name in ("created_at", "ready_at", "healthy_at") if name in fields}
+    times: dict[str, Any] = {name: fields[name] / 1000 for name in ("created_at", "ready_at", "healthy_at") if name in fields}
     fence = int(fields["fence"]) if "fence" in fields else None
-    typed = {"state": JobState(fields["state"]), "score": float(fields.get("score", 0)), "fence": fence}
-    return Replica(**fields | times | typed | {"stopping": bool(fields.get("stopping"))})
+    typed: dict[str, Any] = {"state": JobState(fields["state"]), "score": float(fields.get("score", 0)), "fence": fence}
+    return Replica(**fields | times | typed)

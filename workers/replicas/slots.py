@@ -20,6 +20,8 @@ def lease_clock() -> float:
 class Slot(ctypes.Structure):
     """Each field has one writer, and each number is one aligned word. A fence of 0 means none."""
 
+    acting: int
+
     _fields_ = (
         # Written by the agent.
         ("granted", ctypes.c_uint64),

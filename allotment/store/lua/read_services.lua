@@ -8,7 +8,7 @@ local function describe(id, replica)
   if not booking or booking ~= replica.booking then
     replica.healthy_at, replica.score, replica.fence, replica.demoting = nil, nil, nil, nil
   end
-  replica.id, replica.booking, replica.state, replica.stopping = id, booking, state or 'cancelled', stop and true
+  replica.id, replica.booking, replica.state, replica.stopping = id, booking, state or 'cancelled', stop ~= false
   replica.ready_at, replica.reason, replica.message = tonumber(ready_at), reason or nil, message or nil
   return replica
 end
