@@ -1,41 +1,26 @@
 """The files that `allot apply`, `plan` and `simulate` take. One is checked whole before any of it is used."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 from pydantic import Field, create_model
 
 from allotment.model import documents
 from allotment.model.config import NAMED_SECTIONS, ClusterConfig
 from allotment.model.errors import InvalidInput
-from allotment.model.file_entries import SIMULATED_FIELDS, JobEntry, NodeEntry
+from allotment.model.file_entries import JobEntry, NodeEntry
 from allotment.model.prerequisites import APPROVAL, WORKFLOW, Awaited
 from allotment.model.quantities import format_size
 from allotment.model.request import JobRequest
 from allotment.model.rollouts.request import RolloutRequest
+from allotment.model.sections import Entries, Section, pointing_at, read_entries
 from allotment.model.service_placing.entries import ServiceEntry
 from allotment.model.services.definition import ServiceDefinition
-from allotment.model.validation import Name, Strict, validated
+from allotment.model.validation import Name, validated
 from allotment.model.workflows import Linker, Step, WorkflowRequest, new_step
 
-
-class Section(NamedTuple):
-    """A list of entries, with the model that `apply` checks each as, and the one that `plan` and `simulate` do.
-
-    An entry's `values` have no schema, so their bare words take the types of JSON. Its `nested` fields list entries.
-    Its `keyed` fields hold either names, which are text, or a mapping of names to values.
-    A section with no model is left as it was parsed, for its own reader.
-    """
-
-    noun: str
-    applied: type[Strict] | None
-    planned: type[Strict] | None
-    values: tuple[str, ...] = ("args", "kwargs")
-    nested: tuple[str, ...] = ()
-    keyed: tuple[str, ...] = ()
-
+__all__ = ["Entries", "JobFile", "PlanFile", "pointing_at", "read_job_file", "read_plan_file", "read_text"]
 
 SECTIONS = {
     "nodes": Section("node", None, NodeEntry),
@@ -51,14 +36,6 @@ SECTIONS = {
         keyed=("targets",),
     ),
 }
-
-_NOT_APPLIED = {
-    "running_on": "is only for `allot plan` and `simulate`; to choose its nodes, give it nodes: [NAME]",
-    "promoted_on": "is only for `allot plan` and `simulate`; remove it",
-    **dict.fromkeys(SIMULATED_FIELDS, "is only for `allot simulate`; remove it"),
-}
-_UNIQUE_FIELDS = ("name", "id")
-_ENTRY_DEPTH = 2  # The file's mapping, and the list of entries.
 
 
 class _Settings(ClusterConfig):
@@ -76,13 +53,6 @@ _Sections: type[_Settings] = create_model(
     __base__=_Settings,
     **dict.fromkeys(SECTIONS, (list[Any] | None, None)),  # type: ignore[call-overload]
 )
-
-
-class Entries(NamedTuple):
-    """`places` says for each entry where an error should point: the file and the entry."""
-
-    models: list[Any]
-    places: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,14 +131,6 @@ def _planned(step: Step[JobEntry]) -> JobEntry:
     return step.request.model_copy(update={"name": step.id, **approval}) if step.root else step.request
 
 
-@contextmanager
-def pointing_at(place: str) -> Iterator[None]:
-    try:
-        yield
-    except InvalidInput as error:
-        raise InvalidInput(f"{place}: {error}") from None
-
-
 def read_text(stream: BinaryIO) -> str:
     data = stream.read(documents.MAX_SIZE + 1)
     if len(data) > documents.MAX_SIZE:
@@ -199,7 +161,7 @@ def _file(document: dict[str, Any], file_name: str, applying: bool) -> File:
         settings = validated(_Sections, documents.as_text(document, "") | listed)
         if all(value is None for _, value in settings):
             raise InvalidInput("has neither jobs nor a policy, groups or a control cost")
-    sections = {name: _entries(name, given, file_name, applying) for name, given in listed.items()}
+    sections = {name: read_entries(name, SECTIONS[name], given, file_name, applying) for name, given in listed.items()}
     return File(file_name, settings.change, sections, settings.tickets or {})
 
 
@@ -216,54 +178,3 @@ def _type_pod_templates(groups: Any) -> None:
     for name, group in groups.items() if isinstance(groups, dict) else ():
         if isinstance(group, dict) and isinstance(pods := group.get("pods"), dict) and "template" in pods:
             pods["template"] = documents.as_values(pods["template"], f"groups.{name:.80}.pods.template")
-
-
-def _entries(name: str, given: list[Any], file_name: str, applying: bool) -> Entries:
-    section, entries = SECTIONS[name], Entries([], [])
-    if (model := section.applied if applying else section.planned) is None:
-        return Entries(given, [f"{file_name}: {_entry_name(section.noun, *item, name)}" for item in enumerate(given)])
-    for index, entry in enumerate(given):
-        place = f"{file_name}: {_entry_name(section.noun, index, entry, name)}"
-        with pointing_at(place):
-            fields = _converted(entry, section, _ENTRY_DEPTH, applying)
-        entries.models.append(validated(model, fields, place))
-        entries.places.append(place)
-    _refuse_duplicates(name, entries)
-    return entries
-
-
-def _entry_name(noun: str, index: int, entry: Any, list_name: str) -> str:
-    name = entry.get("name") if isinstance(entry, dict) else None
-    return f"{noun} {name[:80]!r}" if isinstance(name, str) and not documents.is_null(name) else f"{list_name}[{index}]"
-
-
-def _converted(entry: Any, section: Section, depth: int, applying: bool) -> Any:
-    if not isinstance(entry, dict) or depth >= documents.MAX_DEPTH:
-        return documents.as_text(entry, "", depth)
-    fields: dict[str, Any] = {}
-    for name, value in entry.items():
-        if applying and name in _NOT_APPLIED:
-            raise InvalidInput(f"{name}: {_NOT_APPLIED[name]}")
-        if documents.is_null(value):
-            converted = None
-        elif name in section.nested and isinstance(value, list):
-            converted = []
-            for index, item in enumerate(value):
-                with pointing_at(_entry_name(name.removesuffix("s"), index, item, name)):
-                    converted.append(_converted(item, section, depth + 2, applying))
-        else:
-            typed = name in section.values or (name in section.keyed and isinstance(value, dict))
-            converted = (documents.as_values if typed else documents.as_text)(value, name, depth + 1)
-        fields[str(name)] = converted
-    return fields
-
-
-def _refuse_duplicates(section: str, entries: Entries) -> None:
-    for name in _UNIQUE_FIELDS:
-        first_with: dict[str, int] = {}
-        for index, entry in enumerate(entries.models):
-            value = getattr(entry, name, None)
-            if value is not None and (first := first_with.setdefault(value, index)) != index:
-                raise InvalidInput(
-                    f"{entries.places[index]}: {name}: {section}[{first}] and {section}[{index}] both have {value!r}"
-                )
