@@ -45,7 +45,7 @@ def test_few_samples_get_more_headroom_and_are_marked():
 def test_a_kill_at_least_doubles_memory_however_little_the_rest_used():
     needs = {"cpu": 1, "memory": "1GiB"}
     advice = only(*[run(needs, 10)] * 50, run(needs, 20, succeeded=False, kills=1))
-    assert (advice.out_of_memory, advice.needs["memory"]) == (1, "2GiB")
+    assert (advice.out_of_memory, advice.peak_memory, advice.needs["memory"]) == (1, 1024 * MIB, "2GiB")
 
 
 def test_a_failed_job_can_raise_advice_but_is_no_ground_for_any():

@@ -142,6 +142,7 @@ def test_the_live_cluster_is_simulated_from_what_runs_and_waits_and_is_left_as_i
     waiting = [
         client.submit("work", args=["x"], id="usual", needs=whole, timeout="1h"),
         client.submit("add", args=[1, 2], id="limited", needs=whole, timeout=30),
+        client.submit("add", args=[1, 2], id="child", after=["holder", "limited"], needs={"cpu": 0}, estimate=3),
         *(client.submit("add", args=[1, 2], id=f"member-{n}", gang={"key": "g", "size": 2}) for n in "12"),
     ]
 
@@ -153,14 +154,36 @@ def test_the_live_cluster_is_simulated_from_what_runs_and_waits_and_is_left_as_i
         "holder": ("estimate", pytest.approx(3540, abs=60)),
         "usual": ("learned", pytest.approx(30.3, abs=30)),
         "limited": ("timeout", pytest.approx(30)),
+        "child": ("estimate", pytest.approx(3)),
         "member-1": ("default", pytest.approx(7)),
         "member-2": ("default", pytest.approx(7)),
         "new": ("stated", pytest.approx(5)),
     }
     assert jobs["usual"]["started"] == jobs["holder"]["ended"]
+    assert jobs["child"]["started"] >= jobs["limited"]["ended"]
     assert jobs["new"]["started"] == jobs["member-1"]["ended"] == jobs["member-2"]["ended"]
 
     shown = cluster.allot("simulate", "--kill-grace", "1").stdout
-    assert "5 succeeded" in shown
+    assert "6 succeeded" in shown
     assert "1 job to run for its task's usual time" in shown
-    assert [job.state for job in (holder, *waiting)] == ["running", *["waiting"] * 4]
+    assert [job.state for job in (holder, *waiting)] == ["running", *["waiting"] * 5]
+
+
+@pytest.mark.full
+def test_a_live_job_follows_its_parents_retry_and_a_live_replica_keeps_its_room(cluster):
+    cluster.node("n1", "cpu=2")
+    cluster.dispatcher()
+    content = "services: [{name: db, task: hold, args: [db], replicas: 1, needs: {cpu: 1}}]"
+    assert cluster.allot("apply", "-", input=content).returncode == 0
+    cluster.wait_for_journal("start", "db")
+    # The retry keeps the options of the call, and is held up by the rate of one start in an hour.
+    cluster.allot("apply", "-", input="limits: {slow: {rate: 1/h}}")
+    parent = cluster.client.submit("flaky", args=[1], id="parent", limits=["slow"], estimate=4)
+    wait_until(lambda: len({step.job for step in parent.history()}) == 2, "the retry")
+    cluster.client.submit("add", args=[1, 2], id="child", after="parent", estimate=1)
+
+    report = json.loads(cluster.allot("simulate", "--json").stdout)
+    child, (retry,) = report["jobs"].pop("child"), report["jobs"].values()
+    assert (child["state"], child["started"]) == ("succeeded", retry["ended"])
+    assert retry["started"] == pytest.approx(3540, abs=60)
+    assert report["resources"]["cpu"]["mean"] == pytest.approx(0.5, abs=0.01)

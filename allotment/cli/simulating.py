@@ -1,5 +1,6 @@
 """`allot simulate`: what the engine would do over time with a file's jobs, or with the cluster's."""
 
+import gc
 import math
 from contextlib import closing
 from dataclasses import replace
@@ -68,6 +69,7 @@ def simulate(
     if plot:
         _check_can_plot(plot)
     workload = _workload(given, path, default_duration)
+    gc.freeze()  # The workload stays to the end, and a large one would slow every collection.
     added = added_nodes(add_nodes or (), workload.nodes)
     clusters = [workload, workload.adding(added)] if added else [workload]
     variants = [cluster.under(each) for cluster in clusters for each in policies or [workload.policy]]

@@ -71,6 +71,8 @@ def _advice(task: str, declared: Amounts, jobs: Sequence[Measurement]) -> Advice
     # A job that failed may have stopped before its peak, so it can only raise the advice.
     whole = [job for job in jobs if job.succeeded]
     kills, peak, cores = sum(job.memory_kills for job in jobs), max(job.peak_memory for job in jobs), _cores(whole)
+    if kills:
+        peak = max(peak, declared.get("memory", 0))
     enough = len(whole) >= ENOUGH_SAMPLES
     advised = {**declared, "memory": _memory(declared.get("memory", 0), peak, enough, killed=kills > 0)}
     if cores is not None:

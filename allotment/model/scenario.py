@@ -7,15 +7,17 @@ from dataclasses import dataclass, field, replace
 
 from allotment.model.container_groups import assume_stand_ins
 from allotment.model.errors import InvalidInput
-from allotment.model.file_entries import JobEntry
+from allotment.model.file_entries import SIMULATED_FIELDS, JobEntry
 from allotment.model.files import PlanFile, pointing_at
 from allotment.model.placing.occupancy import Occupancy
 from allotment.model.placing.room import Room
 from allotment.model.placing.rules import controllers_for, own_load
 from allotment.model.quantities import MILLI
 from allotment.model.records import ANY_TASK, COMMAND, Booking, GangSeat, Role, WaitingJob
-from allotment.model.spec import SenderOptions, TaskEntry, parse_spec, resolve
+from allotment.model.spec import JobSpec, SenderOptions, TaskEntry, parse_spec, resolve
 from allotment.model.validation import suggestion
+
+_NOT_IN_A_SPEC = {"name", *SIMULATED_FIELDS}
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,10 +43,11 @@ def scenario_of(file: PlanFile, cluster: Occupancy, registry: Mapping[str, TaskE
     cluster.refresh()
 
     jobs: dict[str, WaitingJob] = {}
+    specs: dict[str, JobSpec] = {}
     facts: list[tuple[JobEntry, WaitingJob, str]] = []
     for index, (entry, place) in enumerate(zip(file.jobs, file.places, strict=True)):
         with pointing_at(place):
-            job = _job(entry, index, registry)
+            job = _job(entry, index, registry, specs)
             job = replace(job, after=file.awaited[job.id]) if job.id in file.awaited else job
             if jobs.setdefault(job.id, job) is not job:
                 raise InvalidInput(f"name: the plan would show two jobs as {job.id!r}; give each a name of its own")
@@ -60,12 +63,17 @@ def scenario_of(file: PlanFile, cluster: Occupancy, registry: Mapping[str, TaskE
     return Scenario(cluster, _seated(list(jobs.values()), running), running)
 
 
-def _job(entry: JobEntry, index: int, registry: Mapping[str, TaskEntry] | None) -> WaitingJob:
+def _job(
+    entry: JobEntry, index: int, registry: Mapping[str, TaskEntry] | None, specs: dict[str, JobSpec]
+) -> WaitingJob:
+    """`specs` has those of earlier entries, as a long file mostly repeats itself."""
     registered = registry.get(entry.task) if registry and entry.task else None
     awaits_task = registry is not None and entry.task and not registered and not entry.running_on
     known = None if awaits_task else registered or TaskEntry()
+    asked = repr([(name, getattr(entry, name)) for name in sorted(entry.model_fields_set - _NOT_IN_A_SPEC)])
     try:
-        spec = resolve(SenderOptions(call=entry.layer()), known, entry.args, entry.kwargs)
+        if asked not in specs:
+            specs[asked] = parse_spec(resolve(SenderOptions(call=entry.layer()), known, entry.args, entry.kwargs))
     except InvalidInput as error:
         hint = (
             "; the task's parameters are not known here, so give it in kwargs" if entry.args and not registered else ""
@@ -74,7 +82,7 @@ def _job(entry: JobEntry, index: int, registry: Mapping[str, TaskEntry] | None) 
     return WaitingJob(
         id=entry.name or entry.id or f"jobs[{index}]",
         task=entry.task or (COMMAND if entry.command else ANY_TASK),
-        spec=parse_spec(spec),
+        spec=specs[asked],
         order=index,
         version=index,
         ready_at=entry.submit_at or 0.0,

@@ -53,6 +53,7 @@ def live_workload(
         given,
         scripts=[*_named_apart(sorted(scripts.values(), key=lambda s: s.job.order), given.scripts), *given.scripts],
         default_policy=Policy(leader["policy"]) if leader else Policy.FIT,
+        rate_clocks={name: time - now for name, time in cluster.read_outlook(store).clocks.items()},
     )
 
 

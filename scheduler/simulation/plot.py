@@ -39,7 +39,9 @@ def draw(world: World, summary: Summary, title: str, path: Path) -> None:
         timeline.set_title(title, loc="left")
         _draw_timeline(timeline, world, series, seconds)
         shares = series.use(world.stories, world.replicas)
-        lines = [use.step(series.times / seconds, share, where="post", lw=1.2)[0] for share in shares.values()]
+        # Each is thinner than the last, so that lines that coincide can all be seen.
+        widths = (1 + 1.6 * later / len(shares) for later in reversed(range(len(shares))))
+        lines = [use.step(series.times / seconds, share, where="post", lw=next(widths))[0] for share in shares.values()]
         labels = list(shares)
         if summary.lower_bound:
             marks = [axes.axvline(summary.lower_bound / seconds, color="black", ls="--", lw=1) for axes in figure.axes]

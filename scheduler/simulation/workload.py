@@ -72,6 +72,7 @@ class Workload:
     scripts: Sequence[Script]
     replicas: Sequence[Booking]
     default_policy: Policy = Policy.FIT
+    rate_clocks: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def policy(self) -> Policy:

@@ -8,7 +8,7 @@ from itertools import count
 
 from allotment.model.holdups import explain_holdups
 from allotment.model.quantities import format_duration
-from allotment.model.records import Booking, BookingReleased, GangSeat, JobEnded, JobState, WaitingJob
+from allotment.model.records import Booking, BookingReleased, GangSeat, JobEnded, JobState, RateClocks, WaitingJob
 from allotment.scheduler.engine import Engine
 from allotment.scheduler.planning import Explainer
 from allotment.scheduler.queueing.timers import Timers
@@ -41,7 +41,7 @@ class World:
         self._endings = Timers()
         self._evictions = Timers()
         self._versions = count()
-        self._engine.apply([workload.config, *workload.nodes, *workload.replicas])
+        self._engine.apply([workload.config, RateClocks(workload.rate_clocks), *workload.nodes, *workload.replicas])
         self._engine.refresh()
         self.rooms = self._engine.ledger.rooms
 
