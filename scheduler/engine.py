@@ -67,9 +67,9 @@ class Engine:
         self._backlog = Backlog(ledger, self._reach.could_run)
         self._queues = self._backlog.queues
         self._shares = Shares(ledger)
-        self._claimants = Claimants(self._shares, reserve_after)
         self._openings = Openings(ledger, self._chooser, self._reach, self._backlog.priority_of, keep_alive)
         self._reservations = Reservations(self._openings, grace, self._unreserved)
+        self._claimants = Claimants(self._shares, self._reservations, reserve_after)
         self._seating = Seating(ledger, self._chooser, self._reservations, new_booking_id, keep_alive)
         self._reserve_after = reserve_after
         self._nodes_with_news: set[str] = set()
@@ -166,7 +166,7 @@ class Engine:
 
     def census(self, now: float) -> Iterator[Queued]:
         self.refresh()
-        return take_census(self._backlog, self.ledger, self._reach)
+        return take_census(self._backlog, self.ledger, self._reach, now)
 
     def _try(self, line: ShapeLine, plan: Plan, now: float) -> None:
         """Place the line's first job, or its whole gang, or else take the job out or park the line."""
@@ -233,9 +233,24 @@ class Engine:
                 self._queues.wake_line(line)
             elif self._could_start(jobs, now) and self._reservations.reserve(jobs, now):
                 reserved = True
+                self._let_next_try(line)
             else:
                 self._claimants.set_aside(line)
         return reserved
+
+    def _let_next_try(self, line: ShapeLine) -> None:
+        """The job behind one that has its reservation was refused too, and may be owed another."""
+        job, until, reason = line.first(), line.parked, line.reason
+        if until and self._goes_alone(line):
+            self._queues.set_apart(job)
+            for each in (self._queues.line_of(job), line):
+                self._queues.park(each, until, reason)
+            self._claimants.add(line)
+
+    def _goes_alone(self, line: ShapeLine) -> bool:
+        """Under a limit or a rate only so many could start, so room is found for one at a time."""
+        job = line.first()
+        return len(line) > 1 and not (job.gang or job.spec.limits or rates_of(self.ledger.config, job))
 
     def _could_start(self, jobs: Sequence[WaitingJob], now: float) -> bool:
         """Say whether room would be of any use to these jobs."""
@@ -250,8 +265,7 @@ class Engine:
         may_preempt = job.priority > self._lowest_preemptible and self._could_start(jobs, now)
         if may_preempt and (preemptions := self._reservations.preempt_for(jobs, now)) is not None:
             plan.preemptions += preemptions
-            # The next in its line may preempt at once too, unless only so many of them could start.
-            if not job.gang and not job.spec.limits and not rates_of(self.ledger.config, job):
+            if self._goes_alone(line):
                 self._queues.set_apart(job)
             return self._queues.park(self._queues.line_of(job), Until.NEWS, "preempting")
         self._queues.park(line, Until.ROOM if reason == "capacity" else Until.NEWS, reason)

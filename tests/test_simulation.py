@@ -70,12 +70,13 @@ class World:
         self.numbers = count()
         self.network = []
         self.submitted = {}
-        self.starts, self.commits, self.replays = Counter(), Counter(), Counter()
+        self.starts, self.commits, self.replays, self.preemptions = Counter(), Counter(), Counter(), Counter()
         self.nodes = {}
         self.deposed = None
         self.leader = None
         for name, cpu in (("a", 2), ("b", 4), ("c", 4)):
             self.start_node(builders.node(name, processes=3, cpu=cpu, memory="4GiB", gpu=2).spec)
+        cluster.configure(self.store, builders.config(limits={"two": {"concurrent": 2}}))
         self.fail_over()
 
     def new_id(self):
@@ -96,8 +97,19 @@ class World:
         pick = self.random.choice
         options = {"priority": pick([0, 0, 1]), "max_attempts": pick([1, 3]), "mutex": pick([None, None, "k", "l"])}
         needs = {"cpu": pick([0.5, 1, 3]), "memory": pick(["1GiB", "3GiB"]), "gpu": pick([0, 0, 0.6, 1])}
+        options |= {"preemptible": pick([None, True]), "tenant": pick("xy"), "limits": pick([None, None, "two"])}
         if gang:
-            needs, options = {"cpu": 1}, options | gang | {"mutex": None, "max_attempts": pick([1, 3, 3, 3])}
+            needs, options = (
+                {"cpu": 1},
+                options
+                | gang
+                | {
+                    "mutex": None,
+                    "limits": None,
+                    "preemptible": pick([None, *[True] * 5]),
+                    "max_attempts": pick([1, 3, 3, 3]),
+                },
+            )
         spec = builders.spec_text(needs, apart=pick([None, "web"]), **options)
         job_id = self.new_id()
         return submission.NewJob(job_id, "task", job_id, spec, "{}", Blob().to_bytes())
@@ -127,8 +139,10 @@ class World:
             leader.catch_up()
             leader.plan = leader.engine.plan(NEVER)
             return
-        placements, leader.plan = leader.plan.placements, None
-        for placement, held in zip(placements, leader.term.commit(placements, []), strict=True):
+        plan, leader.plan = leader.plan, None
+        self.preemptions.update(preemption.booking.job for preemption in plan.preemptions)
+        verdicts = leader.term.commit(plan.placements, [], plan.preemptions, outlook=leader.engine.outlook)
+        for placement, held in zip(plan.placements, verdicts, strict=True):
             booking = placement.booking
             if held:
                 self.network.append(Invitation(booking, "task"))
@@ -258,6 +272,9 @@ class World:
         assert all(record["booking"] in booked for record in live), "a job has no booking"
         keys = [key for record in live for key in builders.parse_spec(record["spec"]).holds]
         assert len(keys) == len(set(keys)), "a mutex has two holders"
+        assert sum(bool(builders.parse_spec(record["spec"]).limits) for record in live) <= 2, "a limit was passed"
+        assert all(builders.parse_spec(record["spec"]).preemptible for record in records if "preempted" in record)
+        assert not any(record["state"] == "failed" and record["reason"] == "preempted" for record in records)
         for load in loads:
             really = [held.booking for held in self.nodes[load.node.spec.name].held.values() if held.claim]
             for bookings in (load.bookings, really):
@@ -275,7 +292,9 @@ class World:
 
         for record in records:
             job, allowed = record["id"], builders.parse_spec(record["spec"]).max_attempts
-            assert self.starts[job] <= allowed * (1 + self.replays[job]), "a job started too often"
+            assert self.starts[job] <= allowed * (1 + self.replays[job]) + self.preemptions[job], (
+                "a job started too often"
+            )
             assert self.commits[job] == (record["state"] == "succeeded")
 
     def check_rebuild(self):
@@ -347,3 +366,4 @@ def test_invariants_hold_under_faults_and_the_cluster_then_converges(url, seed):
     else:
         pytest.fail(f"no convergence: {Counter(world.states().values())}")
     assert "succeeded" in world.states().values()
+    assert world.preemptions or seed >= 4, "the quick seeds must include a preemption"

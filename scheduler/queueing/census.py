@@ -26,12 +26,12 @@ class Queued:
     jobs: Iterable[WaitingJob]
 
 
-def take_census(backlog: Backlog, ledger: Ledger, reach: Reach) -> Iterator[Queued]:
+def take_census(backlog: Backlog, ledger: Ledger, reach: Reach, now: float) -> Iterator[Queued]:
     for (reason, _), jobs in backlog.held.items():
         first = next(iter(jobs.values()))
         if first.task not in (WORKFLOW, APPROVAL):
             yield Queued(reason, first, len(jobs), first.ready_at, jobs.values())
-    for reason, line in backlog.keys.waiting_lines():
+    for reason, line in backlog.keys.waiting_lines(now):
         yield _counted(reason, line)
     for line in backlog.queues.lines.values():
         yield _counted(_reason(line, ledger, reach), line)

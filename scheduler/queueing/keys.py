@@ -72,11 +72,15 @@ class Keys:
     def gates_kept(self) -> list[Gate]:
         return list(self._kept_for)
 
-    def waiting_lines(self) -> Iterator[tuple[str, Line]]:
+    def waiting_lines(self, now: float) -> Iterator[tuple[str, Line]]:
         """Yield each line of waiters with its reason."""
         for gate, lines in self._waiters.lines.items():
-            reason = "rate" if gate.kind == "limit" and self._places(gate) > 0 and gate not in self._kept_for else None
-            yield from ((reason or gate.kind, line) for line in lines.values())
+            if self._places(gate) <= 0 or gate in self._kept_for:
+                reason: str = gate.kind
+            else:
+                # At an open gate, the first of each line has been called and lacks room.
+                reason = "capacity" if self._has_token(gate, now) else "rate"
+            yield from ((reason, line) for line in lines.values())
 
     def contend(self, job: WaitingJob) -> None:
         for gate in gates_of(job):
@@ -87,8 +91,8 @@ class Keys:
         for gate in gates_of(job):
             self._contenders.discard(gate, job)
             self._waiters.discard(gate, job)
-            if self._kept_for.get(gate) == job.id or gate not in self._waiters.lines:
-                self._kept_for.pop(gate, None)
+            if self._kept_for.get(gate) == job.id:
+                del self._kept_for[gate]
 
     def park(self, gate: Gate, job: WaitingJob, keeps_turns: bool) -> None:
         """Without `keeps_turns`, a job that needs two busy keys might never find both free."""

@@ -8,11 +8,13 @@ from allotment.model.records import WaitingJob
 from allotment.scheduler.queueing.line import Rank, precedence, rank
 from allotment.scheduler.queueing.shapes import ShapeLine
 from allotment.scheduler.queueing.shares import Shares
+from allotment.scheduler.reserving.reservations import Reservations
 
 
 class Claimants:
-    def __init__(self, shares: Shares, patience: float) -> None:
+    def __init__(self, shares: Shares, reservations: Reservations, patience: float) -> None:
         self._shares = shares
+        self._reservations = reservations
         self._patience = patience
         self._heaps: dict[str, list[tuple[Rank, int, ShapeLine]]] = {}
         self._set_aside: dict[ShapeLine, None] = {}
@@ -57,5 +59,6 @@ class Claimants:
         overdue, shares = now - job.ready_at >= self._patience, self._shares
         if job.spec.tenant == passer.spec.tenant:
             return overdue and job.order < passer.order
-        comes_first = (shares.standing(job), job.order) < (shares.standing(passer), passer.order)
-        return comes_first and (overdue or shares.is_owed(job.spec.tenant, passer.spec.tenant))
+        reserved = self._reservations.of_tenant(job.spec.tenant)
+        comes_first = (shares.standing(job, reserved), job.order) < (shares.standing(passer), passer.order)
+        return comes_first and (overdue or shares.is_owed(job.spec.tenant, passer.spec.tenant, reserved))

@@ -57,22 +57,15 @@ class Openings:
             return max(self.leaving[booking.id], now)
         return now if self.yields_to(job, booking) else expected_end(booking, now)
 
-    def guessed_end(self, job: WaitingJob, booking: Booking, now: float) -> float:
-        if (end := self.known_end(job, booking, now)) is not None:
-            return end
-        return math.inf if booking.endless else now + UNKNOWN_REMAINDER + 2 * max(now - booking.placed_at, 0)
+    def guessed_start(self, job: WaitingJob, opening: Opening, now: float) -> float:
+        return max((end for end, _ in self._by_end(job, opening.awaited, now)), default=now)
 
     def soonest(
         self, jobs: Sequence[WaitingJob], rooms: Sequence[Room], ahead: Sequence[Reservation], now: float
     ) -> Opening | None:
         """Look among `rooms`, which are the most promising first."""
         first = jobs[0]
-
-        def by_end(bookings: Sequence[Booking]) -> list[tuple[float, Booking]]:
-            ends = ((self.guessed_end(first, booking, now), booking) for booking in bookings)
-            # What is already leaving goes first, so that nothing more is preempted while that will do.
-            finite = (entry for entry in ends if entry[0] < math.inf)
-            return sorted(finite, key=lambda entry: (entry[1].id not in self.leaving, entry[0], entry[1].id))
+        by_end = partial(self._by_end, first, now=now)
 
         def search(among: Sequence[Room]) -> Opening | None:
             pool = [booking for _, booking in by_end(in_the_way(self.ledger, jobs, among))]
@@ -88,7 +81,7 @@ class Openings:
             if best and best[0] <= at_best:
                 break
             if opening := search([room]):
-                time = max((self.guessed_end(first, booking, now) for booking in opening.awaited), default=-math.inf)
+                time = self.guessed_start(first, opening, now)
                 best = min(best or (time, opening), (time, opening), key=_time)
         return best[1] if best else None
 
@@ -120,6 +113,18 @@ class Openings:
             return next(filter(None, (usable(jobs[0], offer) for offer in any_offers(ledger, jobs[0], rooms))), None)
         solution = find_places(ledger, jobs, offers, lambda: next(self._ids))
         return [booking for _, _, booking in solution] if solution else None
+
+    def _by_end(self, job: WaitingJob, bookings: Sequence[Booking], now: float) -> list[tuple[float, Booking]]:
+        """List the bookings that will end, each with a guess at when it and those before it will be gone."""
+        ends = [(self.known_end(job, booking, now), booking) for booking in bookings]
+        unknown = sorted((b for end, b in ends if end is None and not b.endless), key=lambda b: (-b.placed_at, b.id))
+        guesses = [(end, booking) for end, booking in ends if end is not None] + [
+            # The last of several takes longer than any one of them is likely to.
+            (now + UNKNOWN_REMAINDER * (1 + math.log(count)) + 2 * max(now - booking.placed_at, 0), booking)
+            for count, booking in enumerate(unknown, 1)
+        ]
+        # What is already leaving goes first, so that nothing more is preempted while that will do.
+        return sorted(guesses, key=lambda entry: (entry[1].id not in self.leaving, entry[0], entry[1].id))
 
 
 def _time(entry: tuple[float, object]) -> float:

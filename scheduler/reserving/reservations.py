@@ -41,6 +41,9 @@ class Reservations:
     def next_wake(self) -> float:
         return min((self._eviction_time(each) for each in self._in_order), default=math.inf)
 
+    def of_tenant(self, tenant: str) -> list[WaitingJob]:
+        return [job for each in self._in_order for job in each.jobs if job.spec.tenant == tenant]
+
     def shown(self) -> list[Reserved]:
         return [
             Reserved(
@@ -158,7 +161,7 @@ class Reservations:
         return reservation
 
     def _times(self, job: WaitingJob, opening: Opening, now: float) -> tuple[float | None, float]:
-        guess = max((self._openings.guessed_end(job, booking, now) for booking in opening.awaited), default=now)
+        guess = self._openings.guessed_start(job, opening, now)
         known = all(self._openings.known_end(job, booking, now) is not None for booking in opening.awaited)
         return guess if known else None, guess
 
