@@ -241,7 +241,7 @@ class Engine:
     def _let_next_try(self, line: ShapeLine) -> None:
         """The job behind one that has its reservation was refused too, and may be owed another."""
         job, until, reason = line.first(), line.parked, line.reason
-        if until and self._goes_alone(line):
+        if until and reason != "quota" and self._goes_alone(line):
             self._queues.set_apart(job)
             for each in (self._queues.line_of(job), line):
                 self._queues.park(each, until, reason)

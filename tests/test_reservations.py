@@ -90,10 +90,10 @@ def reserved_until_100(*others):
     ("fields", "backfills"),
     [
         ({}, False),
-        ({"timeout": 90}, True),
-        ({"timeout": 91}, False),
-        ({"estimate": 90}, True),
-        ({"estimate": 91}, False),
+        ({"timeout": 60}, True),
+        ({"timeout": 61}, False),
+        ({"estimate": 60}, True),
+        ({"estimate": 61}, False),
         ({"estimate": 5, "timeout": 500}, True),
         ({"preemptible": True}, True),
         ({"preemptible": True, "priority": 1}, False),
@@ -102,7 +102,7 @@ def reserved_until_100(*others):
 )
 def test_who_may_use_reserved_room(fields, backfills):
     scheduler = reserved_until_100(job("plain"), job("small", **fields))
-    assert ("small" in placed(scheduler, now=10)) == backfills
+    assert ("small" in placed(scheduler, now=40)) == backfills
 
 
 def test_a_short_job_backfills_from_behind_a_long_one_of_its_shape():

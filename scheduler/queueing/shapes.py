@@ -33,8 +33,8 @@ class ShapeLine(Line):
         self.tenant = tenant
         self.parked: Until | None = None
         self.reason = "queued"
-        # The rank under which it is among the lines that may be owed a reservation.
-        self.listed: Rank | None = None
+        # How it is listed among the lines that may be owed a reservation.
+        self.listed: tuple[Rank, bool] | None = None
 
 
 class ShapeQueues:

@@ -1,9 +1,8 @@
 """Weighted dominant-resource fairness: of two tenants, the one with the smaller share for its weight goes first."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 
-from allotment.model.placing.allowances import needs_by_tenant
 from allotment.model.placing.occupancy import Occupancy
 from allotment.model.records import NodeState, WaitingJob
 
@@ -46,24 +45,24 @@ class Shares:
     def end_cycle(self, now: float) -> None:
         self._held, self._held_since = {tenant: self._share(tenant) for tenant in self._served}, now
 
-    def standing(self, job: WaitingJob, reserved: Sequence[WaitingJob] = ()) -> Standing:
-        """The jobs in `reserved` count as if they ran."""
+    def standing(self, job: WaitingJob, reserved: Counter[str] | None = None) -> Standing:
+        """`reserved` counts as if it were booked."""
         if not self._served:
             return _UNCONTESTED
         tenant = job.spec.tenant
         lead = self._leads.get(tenant, 0) * self._dominant(job.spec.needs, 1) / self._weight(tenant)
         return round(self._share(tenant, reserved) + lead, _DIGITS), self._served.get(tenant, self._last_served)
 
-    def is_owed(self, tenant: str, by: str, reserved: Sequence[WaitingJob]) -> bool:
+    def is_owed(self, tenant: str, by: str, reserved: Counter[str]) -> bool:
         """Say whether one tenant both has less than another for its weight, and has had less."""
         had_less = self._served.get(tenant, 0) < self._served.get(by, 0)
         return had_less and self._share(tenant, reserved) < self._share(by)
 
-    def _share(self, tenant: str, reserved: Sequence[WaitingJob] = ()) -> float:
+    def _share(self, tenant: str, reserved: Counter[str] | None = None) -> float:
         use, jobs = self._cluster.tenant_use.get(tenant, {}), len(self._cluster.of_tenant.get(tenant, ()))
         if reserved:
-            use = needs_by_tenant(reserved)[tenant] + Counter(use)
-        return self._dominant(use, jobs + len(reserved)) / self._weight(tenant)
+            use = reserved + Counter(use)
+        return self._dominant(use, jobs) / self._weight(tenant)
 
     def _weight(self, tenant: str) -> float:
         settings = (self._cluster.config.tenants or {}).get(tenant)

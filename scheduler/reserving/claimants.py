@@ -11,23 +11,28 @@ from allotment.scheduler.queueing.shares import Shares
 from allotment.scheduler.reserving.reservations import Reservations
 
 
+def _listing(line: ShapeLine) -> tuple[Rank, bool]:
+    return rank(line.first()), line.reason == "quota"
+
+
 class Claimants:
     def __init__(self, shares: Shares, reservations: Reservations, patience: float) -> None:
         self._shares = shares
         self._reservations = reservations
         self._patience = patience
-        self._heaps: dict[str, list[tuple[Rank, int, ShapeLine]]] = {}
+        # By tenant, and by whether it is the tenant's quota that they wait on, which no other tenant can take.
+        self._heaps: dict[tuple[str, bool], list[tuple[Rank, int, ShapeLine]]] = {}
         self._set_aside: dict[ShapeLine, None] = {}
         self._entries = count()
 
     def add(self, line: ShapeLine) -> None:
-        if line.listed != (place := rank(line.first())):
-            line.listed = place
-            heapq.heappush(self._heaps.setdefault(line.tenant, []), (place, next(self._entries), line))
+        if line.listed != (listing := _listing(line)):
+            place, on_quota = line.listed = listing
+            heapq.heappush(self._heaps.setdefault((line.tenant, on_quota), []), (place, next(self._entries), line))
 
     def set_aside(self, line: ShapeLine) -> None:
         """No room could be reserved for it. It is not offered again until `recall`, or until it has a new first job."""
-        line.listed = rank(line.first())
+        line.listed = _listing(line)
         self._set_aside[line] = None
 
     def recall(self) -> None:
@@ -39,19 +44,19 @@ class Claimants:
 
     def owed(self, passer: WaitingJob, now: float) -> Iterator[ShapeLine]:
         """Take out, one by one, the lines whose first jobs `passer` must not delay."""
-        for tenant, heap in list(self._heaps.items()):
-            while heap:
+        for (tenant, on_quota), heap in list(self._heaps.items()):
+            while heap and (not on_quota or tenant == passer.spec.tenant):
                 place, _, line = heap[0]
-                current = line and line.parked and rank(line.first()) == place
+                current = line and line.parked and _listing(line) == (place, on_quota)
                 if current and not self._is_owed(line.first(), passer, now):
                     break
                 heapq.heappop(heap)
-                if line.listed == place:
+                if line.listed == (place, on_quota):
                     line.listed = None
                 if current:
                     yield line
             if not heap:
-                del self._heaps[tenant]
+                del self._heaps[tenant, on_quota]
 
     def _is_owed(self, job: WaitingJob, passer: WaitingJob, now: float) -> bool:
         if (ours := precedence(job)) != (theirs := precedence(passer)):
@@ -59,6 +64,6 @@ class Claimants:
         overdue, shares = now - job.ready_at >= self._patience, self._shares
         if job.spec.tenant == passer.spec.tenant:
             return overdue and job.order < passer.order
-        reserved = self._reservations.of_tenant(job.spec.tenant)
+        reserved = self._reservations.gain_of(job.spec.tenant)
         comes_first = (shares.standing(job, reserved), job.order) < (shares.standing(passer), passer.order)
         return comes_first and (overdue or shares.is_owed(job.spec.tenant, passer.spec.tenant, reserved))

@@ -41,8 +41,15 @@ class Reservations:
     def next_wake(self) -> float:
         return min((self._eviction_time(each) for each in self._in_order), default=math.inf)
 
-    def of_tenant(self, tenant: str) -> list[WaitingJob]:
-        return [job for each in self._in_order for job in each.jobs if job.spec.tenant == tenant]
+    def gain_of(self, tenant: str) -> Counter[str]:
+        """What its reservations will add to a tenant's use. One that waits for the tenant's own jobs adds less."""
+        gain: Counter[str] = Counter()
+        own = [each.opening for each in self._in_order if each.first.spec.tenant == tenant]
+        for booking in (booking for opening in own for booking in opening.bookings):
+            gain.update(booking.needs)
+        for booking in {b.id: b for opening in own for b in opening.awaited if b.tenant == tenant}.values():
+            gain.subtract(booking.needs)
+        return +gain
 
     def shown(self) -> list[Reserved]:
         return [
