@@ -58,7 +58,7 @@ class Chooser:
             chosen[[ledger.rows[room.name] for room in among]] = True
             tiers = [(group, allowed & chosen) for group, allowed in tiers]
         for group, allowed in tiers:
-            if len(rows := np.flatnonzero(has_room & allowed)):
+            if len(rows := (has_room & allowed).nonzero()[0]):
                 yield from self._fitting(job, rows, group, candidates.preference)
             if job.spec.rules.oversize:
                 yield from self._largest_idle(job, np.flatnonzero(allowed & ledger.open & (ledger.jobs == 0)), group)

@@ -15,6 +15,8 @@ Scores = NDArray[np.float64]
 
 # Of a node's partly used GPU devices, scoring looks at this many, the roomiest.
 MAX_GAPS = 16
+# The last two columns of `Ledger.state`.
+EMPTY_GAP, EMPTY_DEVICES = -2, -1
 
 
 class Ledger(Occupancy):
@@ -34,7 +36,7 @@ class Ledger(Occupancy):
         for resource, amount in needs.items():
             has_room &= self.free.get(resource, 0) >= amount
         if (gpu := needs.get("gpu", 0)) >= MILLI:
-            has_room &= self.empty_devices >= gpu // MILLI
+            has_room &= self.state[EMPTY_DEVICES] >= gpu // MILLI
         elif gpu:
             has_room &= self._widest_gap >= gpu
         return has_room
@@ -48,7 +50,12 @@ class Ledger(Occupancy):
         self.usable: dict[str, Column] = {
             resource: np.array([room.usable.get(resource, 0) for room in rooms], np.int64) for resource in resources
         }
-        self.free: dict[str, Column] = {resource: np.zeros(len(rooms), dtype=np.int64) for resource in resources}
+        self._gap_count = min(max((len(room.devices) for room in rooms), default=0), MAX_GAPS + 1)
+        # All that is free, stacked so that one lookup gets it: each resource, the room on each partly used GPU device
+        # in rising order, the room on an empty device if there is one, and the number of those.
+        self.state: Column = np.zeros((len(resources) + self._gap_count + 2, len(rooms)), dtype=np.int64)
+        self.free: dict[str, Column] = dict(zip(resources, self.state, strict=False))
+        self._widest_gap: Column = np.zeros(len(rooms), dtype=np.int64)
         # The capacity of a container group's stand-in is no real size.
         self.real: Mask = np.array([not room.node.spec.stands_in for room in rooms], dtype=np.bool_)
         # Scores are in units of the most that any node has, so that resources can be added up.
@@ -56,28 +63,23 @@ class Ledger(Occupancy):
         self.jobs: Column = np.zeros(len(rooms), dtype=np.int64)
         self.open: Mask = np.zeros(len(rooms), dtype=np.bool_)
         self.controls_itself: Mask = np.array([room.node.spec.role is not Role.EXECUTION for room in rooms], np.bool_)
-        self.device_size: Column = np.array([room.device_size for room in rooms], dtype=np.int64)
-        self.empty_devices: Column = np.zeros(len(rooms), dtype=np.int64)
-        # What is left of each partly used device, the least first, after zeros for padding.
-        width = min(max((len(room.devices) for room in rooms), default=0), MAX_GAPS)
-        self.gaps: Column = np.zeros((len(rooms), width), dtype=np.int64)
-        self._widest_gap: Column = np.zeros(len(rooms), dtype=np.int64)
+        # The booked shares of a node's resources, added up.
+        self.fullness: Scores = np.zeros(len(rooms))
         # Equal where the same is free, so that a score can be kept, or shared between nodes.
         self.fingerprint: Column = np.zeros(len(rooms), dtype=np.int64)
         for room in rooms:
             self._changed(room)
 
     def _changed(self, room: Room) -> None:
-        row = self.rows[room.name]
-        for resource, amount in room.free.items():
-            # Facts and oversize jobs can take a node below zero, by more than a column could hold.
-            self.free[resource][row] = max(amount, -1)
+        row, size, free = self.rows[room.name], room.device_size, room.free
+        gaps = sorted([size - load for load in room.devices if 0 < load < size])[-MAX_GAPS:]
+        empty = room.devices.count(0)
+        padding = [0] * (self._gap_count - len(gaps))
+        # Facts and oversize jobs can take a node below zero, by more than a column could hold.
+        amounts = [max(free.get(resource, 0), -1) for resource in self.free]
+        self.state[:, row] = state = (*amounts, *padding, *gaps, size if empty else 0, empty)
+        self.fingerprint[row] = hash(state)
+        self._widest_gap[row] = size if empty else max(gaps, default=0)
+        self.fullness[row] = sum([1 - free[resource] / usable for resource, usable in room.usable.items() if usable])
         self.jobs[row] = room.jobs
         self.open[row] = room.node.state is NodeState.READY and room.jobs < room.node.spec.processes
-        self.fingerprint[row] = hash((*room.free.items(), room.device_size, *sorted(room.devices)))
-        if room.devices:
-            size, width = room.device_size, self.gaps.shape[1]
-            gaps = sorted(size - load for load in room.devices if 0 < load < size)
-            self.gaps[row] = ([0] * width + gaps)[-width:]
-            self.empty_devices[row] = room.devices.count(0)
-            self._widest_gap[row] = size - min(room.devices)

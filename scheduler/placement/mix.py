@@ -10,7 +10,7 @@ from allotment.model.records import Shape
 from allotment.model.spec import Rules
 
 REMEMBERED_JOBS = 4096
-MAX_SHAPES = 48
+MAX_SHAPES = 40
 MAX_AVERAGES = 24
 
 

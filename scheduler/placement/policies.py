@@ -30,13 +30,7 @@ def _pack(ledger: Ledger, rows: Rows, needs: Amounts) -> Scores:
 
 
 def fullness(ledger: Ledger, rows: Rows, needs: Amounts) -> Scores:
-    """The share that is booked of the resources that the job needs."""
-    if not needs:
-        return _fewest(ledger, rows, needs)
-    full = np.zeros(len(rows))
-    for resource in needs:
-        full += 1 - ledger.free[resource][rows] / ledger.usable[resource][rows]
-    return full
+    return ledger.fullness[rows] if needs else _fewest(ledger, rows, needs)
 
 
 def size(ledger: Ledger, rows: Rows, needs: Amounts) -> Scores:

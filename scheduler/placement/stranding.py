@@ -16,7 +16,7 @@ from allotment.scheduler.placement.worth import Worth
 
 # Fewer jobs than this say little about those to come.
 ENOUGH_JOBS = 8
-MIN_SUMMARY_LIFE = 32
+MIN_SUMMARY_LIFE = 16
 MAX_KEPT_LOSSES = 1_000_000
 MAX_KEPT_NEEDS = 1024
 
@@ -65,9 +65,9 @@ class Stranding:
         if self._worth is None or self._events_left <= 0:
             self._worth = Worth(self._ledger, self._mix, self._candidates)
             self._kept.clear()
-            # A summary costs time for each node and shape, so it lasts as many arrivals and placements. A young mix
-            # changes faster than that.
-            life = max(MIN_SUMMARY_LIFE, len(self._ledger.by_row), self._mix.shapes)
+            # A summary costs time for each node and shape, so it lasts for as many jobs, each of which arrives and
+            # is placed. A young mix changes faster than that.
+            life = 2 * max(MIN_SUMMARY_LIFE, len(self._ledger.by_row), self._mix.shapes)
             self._events_left = 1 if self.has_seen_little else min(life, self._mix.jobs)
         return self._worth
 

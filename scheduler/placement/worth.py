@@ -11,7 +11,7 @@ import numpy as np
 
 from allotment.model.quantities import MILLI, Amounts
 from allotment.scheduler.placement.candidates import CandidateCache
-from allotment.scheduler.placement.ledger import Column, Ledger, Rows, Scores
+from allotment.scheduler.placement.ledger import EMPTY_DEVICES, EMPTY_GAP, Column, Ledger, Rows, Scores
 from allotment.scheduler.placement.mix import Kind, Mix, average, size_of
 
 # Real shapes say which gaps are useless. Average jobs, counted in fractions, say whether resources are left in the
@@ -33,37 +33,34 @@ class Worth:
         self._ledger = ledger
         shapes, averages = mix.summary(ledger.largest)
         shapes, averages = _merged(shapes, candidates, by_amount=True), _merged(averages, candidates, by_amount=False)
-        kinds, nodes = [*shapes, *averages], len(ledger.by_row)
-        self._shapes = len(shapes)
-        self._resources = sorted({resource for kind in kinds for resource in kind.needs})
-        self._per_unit = [
-            np.array([[1 / kind.needs[resource] if resource in kind.needs else np.inf] for kind in kinds])
-            for resource in self._resources
-        ]
+        kinds = [*shapes, *averages]
+        self._shapes, self._kinds, self._first_gap = len(shapes), len(kinds), len(ledger.free)
+        self._per_unit = {
+            at: np.array([[1 / kind.needs[resource] if resource in kind.needs else np.inf] for kind in kinds])
+            for at, resource in enumerate(ledger.free)
+            if any(resource in kind.needs for kind in kinds)
+        }
         gpus, self._gpu_of_shape = np.unique([kind.needs.get("gpu", 0) for kind in shapes], return_inverse=True)
-        self._per_gap = np.array([1 / gpu if 0 < gpu < MILLI else 0 for gpu in gpus])[:, None]
+        self._per_gap = np.array([1 / gpu if 0 < gpu < MILLI else 0 for gpu in gpus])[:, None, None]
         self._per_device = np.array([MILLI / gpu if gpu >= MILLI else 0 if gpu else np.inf for gpu in gpus])[:, None]
 
         allowed = np.array([candidates.get(kind.task, kind.rules).allowed for kind in kinds], np.bool_)
-        allowed = allowed.reshape(len(kinds), nodes) & ledger.real
+        allowed = allowed.reshape(len(kinds), len(ledger.by_row)) & ledger.real
         self._audience = np.array([hash(column.tobytes()) for column in allowed.T], dtype=np.int64)
-        everyone = np.arange(nodes)
-        self._slices = self._count_slices(everyone)
-        copies = self._copies(self._free(everyone), ledger.empty_devices, self._slices)
+        copies = self._copies(ledger.state)
         sizes = np.array([size_of(kind.needs, ledger.largest) for kind in kinds])
         shares = np.array([kind.share for kind in shapes] + [kind.share * AVERAGES_WEIGHT for kind in averages])
         supply = 1 + sizes * (copies * (allowed & ledger.open)).sum(axis=1)
         scarcity = (supply.max(initial=1) / supply) ** SCARCITY_POWER
         self._weights = allowed * (shares * sizes * scarcity / (PRECISION * shares @ sizes))[:, None]
         self._worth = (copies * self._weights).sum(axis=0)
-        self._surveyed = ledger.fingerprint.copy()
+        self._valued_at = ledger.fingerprint.copy()
 
     def losses(self, needs: Amounts, rows: Rows) -> tuple[Scores, Column]:
         """Return the least that each node would lose, and the room on the GPU device that a fraction should take.
 
         The nodes must have room for the job.
         """
-        self._survey()
         if len(rows) < MANY_NODES:
             return self._losses(needs, rows)
         states = self._ledger.fingerprint[rows] ^ self._audience[rows]
@@ -73,63 +70,51 @@ class Worth:
 
     def _losses(self, needs: Amounts, rows: Rows) -> tuple[Scores, Column]:
         ledger, gpu = self._ledger, needs.get("gpu", 0)
-        empty, size = ledger.empty_devices[rows], ledger.device_size[rows]
+        after = ledger.state.take(rows, axis=1)
+        after[: self._first_gap] -= np.array([needs.get(resource, 0) for resource in ledger.free], np.int64)[:, None]
         if not 0 < gpu < MILLI:
-            slices = self._slices[:, rows]
-            if taken := gpu // MILLI:
-                slices -= taken * self._slices_of(size)
-            return self._loss(needs, rows, empty - taken, slices), size
-        # A trial for each distinct gap that holds the fraction, and one for an empty device.
-        gaps = np.column_stack((ledger.gaps[rows], size * (empty > 0)))
+            after[EMPTY_DEVICES] -= gpu // MILLI
+            return self._loss(rows, after), after[EMPTY_GAP]
+        # A trial for each distinct gap that holds the fraction, that of an empty device included.
+        gaps = after[self._first_gap : EMPTY_DEVICES]
         usable = gaps >= gpu
-        usable[:, 1:] &= gaps[:, 1:] != gaps[:, :-1]
-        node, device = np.nonzero(usable)
-        gap, tried = gaps[node, device], rows[node]
-        slices = self._slices[:, tried] - self._slices_of(gap) + self._slices_of(gap - gpu)
+        usable[1:] &= gaps[1:] != gaps[:-1]
+        device, node = usable.nonzero()
+        trials = after.take(node, axis=1)
+        # A device that stops being empty becomes one more gap, and there is always room for that in the first.
+        opened = device == len(gaps) - 1
+        trials[self._first_gap + device * ~opened, np.arange(len(node))] = gaps[device, node] - gpu
+        trials[EMPTY_DEVICES] -= opened
         losses = np.full(gaps.shape, np.inf)
-        losses[node, device] = self._loss(needs, tried, empty[node] - (gap == size[node]), slices)
+        losses[device, node] = self._loss(rows[node], trials)
         # The first of equals is the fullest device.
-        best = np.arange(len(rows)), losses.argmin(axis=1)
+        best = losses.argmin(axis=0), np.arange(len(rows))
         return losses[best], gaps[best]
 
-    def _loss(self, needs: Amounts, rows: Rows, empty: Column, slices: Scores) -> Scores:
-        free = [left - needs.get(name, 0) for name, left in zip(self._resources, self._free(rows), strict=True)]
-        after = np.einsum("kn,kn->n", self._copies(free, empty, slices), self._weights[:, rows])
-        losses: Scores = np.floor(self._worth[rows] - after + OFF_ROUND_NUMBERS)
+    def _loss(self, rows: Rows, after: Column) -> Scores:
+        """Nodes that have changed are valued again in the same pass, since a pass costs more than a node in it."""
+        ledger = self._ledger
+        (changed,) = (self._valued_at != ledger.fingerprint).nonzero()
+        copies = self._copies(np.concatenate((after, ledger.state.take(changed, axis=1)), axis=1))
+        worth = np.einsum("kn,kn->n", copies, self._weights.take(np.concatenate((rows, changed)), axis=1))
+        self._worth[changed], self._valued_at[changed] = worth[len(rows) :], ledger.fingerprint[changed]
+        losses: Scores = np.floor(self._worth[rows] - worth[: len(rows)] + OFF_ROUND_NUMBERS)
         return losses
 
-    def _survey(self) -> None:
-        ledger = self._ledger
-        if len(rows := np.flatnonzero(self._surveyed != ledger.fingerprint)):
-            slices = self._slices[:, rows] = self._count_slices(rows)
-            copies = self._copies(self._free(rows), ledger.empty_devices[rows], slices)
-            self._worth[rows] = np.einsum("kn,kn->n", copies, self._weights[:, rows])
-            self._surveyed[rows] = ledger.fingerprint[rows]
-
-    def _free(self, rows: Rows) -> list[Column]:
-        return [np.maximum(self._ledger.free[resource][rows], 0) for resource in self._resources]
-
-    def _copies(self, free: Sequence[Column], empty: Column, slices: Scores) -> Scores:
-        """Count the jobs of each kind that each node could hold."""
+    def _copies(self, state: Column) -> Scores:
+        """Count the jobs of each kind that nodes in these states could hold."""
         # Half a unit keeps an exact fit from being rounded down, and 0 from meeting infinity.
-        copies = np.full((len(self._per_unit[0]) if free else 0, len(empty)), np.inf)
-        for per_unit, left in zip(self._per_unit, free, strict=True):
-            np.minimum(copies, per_unit * (left + 0.5), out=copies)
-        shapes, on_devices = copies[: self._shapes], slices + np.floor(self._per_device * (empty + 0.5))
-        np.minimum(shapes, on_devices[self._gpu_of_shape], out=shapes)
+        room = np.maximum(state + 0.5, 0.5)
+        copies = np.full((self._kinds, state.shape[1]), np.inf)
+        for at, per_unit in self._per_unit.items():
+            np.minimum(copies, per_unit * room[at], out=copies)
+        slices = np.floor(self._per_gap * room[self._first_gap : EMPTY_DEVICES])
+        slices[:, -1] *= state[EMPTY_DEVICES]
+        on_devices = slices.sum(axis=1) + np.floor(self._per_device * room[EMPTY_DEVICES])
+        shapes = copies[: self._shapes]
+        np.minimum(shapes, on_devices.take(self._gpu_of_shape, axis=0), out=shapes)
         shapes *= shapes >= 1
         return copies
-
-    def _count_slices(self, rows: Rows) -> Scores:
-        """Count the fractions of each size that each node's devices could hold."""
-        ledger = self._ledger
-        in_gaps = np.floor(self._per_gap[:, :, None] * (ledger.gaps[rows] + 0.5)).sum(axis=2)
-        slices: Scores = in_gaps + ledger.empty_devices[rows] * self._slices_of(ledger.device_size[rows])
-        return slices
-
-    def _slices_of(self, gaps: Column) -> Scores:
-        slices: Scores = np.floor(self._per_gap * (gaps + 0.5))
-        return slices
 
 
 def _merged(kinds: Sequence[Kind], candidates: CandidateCache, by_amount: bool) -> list[Kind]:
