@@ -25,7 +25,18 @@ def _count_or_all(value: Any) -> Any:
     return int(text)
 
 
-class Colocation(Strict):
+class _Defaulted(Strict):
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_means_default(cls, data: Any) -> Any:
+        """Where the default is None, a blank is kept: it removes what the service's task gives."""
+        if not isinstance(data, dict):
+            return data
+        defaulted = {name for name, field in cls.model_fields.items() if field.default is not None}
+        return {name: value for name, value in data.items() if value is not None or name not in defaulted}
+
+
+class Colocation(_Defaulted):
     """Keeps this service, the dependent, with or away from another, its primary."""
 
     primary: Name = Field(alias="with", description="The other service.")
@@ -42,7 +53,7 @@ class Colocation(Strict):
     level: Text = Field(HOST, description="host, or the label whose value says which nodes are together.")
 
 
-class Promotion(Strict):
+class Promotion(_Defaulted):
     """How many replicas are promoted, and which."""
 
     count: Annotated[Integer, Field(ge=0, le=MAX_REPLICAS)] = 1
@@ -54,7 +65,7 @@ class Promotion(Strict):
     ticket: Name | None = Field(None, description="None is promoted without this ticket.")
 
 
-class ServicePlacement(Strict):
+class ServicePlacement(_Defaulted):
     """A service as the planner sees it."""
 
     name: Name
@@ -79,14 +90,6 @@ class ServicePlacement(Strict):
     exclusive: Domains | None = None
     oversize: bool | None = None
     runs_on: Annotated[Literal["execution", "control"], BeforeValidator(lowered)] | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _blank_means_default(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        defaulted = ("replicas", "stickiness", "colocate")
-        return {name: value for name, value in data.items() if value is not None or name not in defaulted}
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

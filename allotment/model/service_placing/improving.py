@@ -12,8 +12,10 @@ from allotment.model.service_placing.search import MAX_MEMBERS, improve
 
 # A problem of up to this many services times nodes gets all the steps. A larger one gets ever fewer.
 _SMALL = 400
-_ALL_STEPS = 30_000
+_ALL_STEPS = 12_000
 _FEWEST_STEPS = 12
+# On a large cluster, the most members in one search, and how many descendants go with each of a larger set.
+_LARGEST_SET, _FAMILY = 32, 7
 
 
 class Round:
@@ -23,11 +25,11 @@ class Round:
         self._sets = colocated_sets(self._members)
         size = len(self._members) * len(members[0].sites.rooms)
         self._steps = _ALL_STEPS * _SMALL // max(size, _SMALL)
+        self._large = size > 10 * _SMALL
 
     def run(self) -> None:
         share = self._steps // max(len(self._sets), 1)
-        large = self._steps < _ALL_STEPS // 10
-        if not (large and self._start_afresh()):
+        if not (self._large and self._start_afresh()):
             for members in self._sets:
                 self._improve_set(members, share)
         if len(self._members) < 2 or worth_of(self._members) >= at_their_best(self._members):
@@ -37,7 +39,7 @@ class Round:
             for members in self._sets:
                 if not losers.isdisjoint(members):
                     self._improve_set(members, 0)
-        if not large and len(self._sets) > 1 and len(self._members) <= MAX_MEMBERS:
+        if not self._large and len(self._sets) > 1 and len(self._members) <= MAX_MEMBERS:
             self._improve_all()
 
     def _start_afresh(self) -> bool:
@@ -45,7 +47,7 @@ class Round:
         if any(member.count for member in self._members):
             return False
         for members in colocated_sets(self._members, through=lambda link: link.hard and link.together):
-            for family in _families(members):
+            for family in self._families(members):
                 improve(family, self._budget(0))
         return any(member.count for member in self._members)
 
@@ -62,8 +64,8 @@ class Round:
         # Filling the gaps first gives the wider search a floor that it cannot reach by needless moves.
         if any(member.count for member in members):
             self._improve_each(members)
-        for family in _families(members):
-            budget = self._budget(steps * len(family) // len(members) // (1 if family is members else len(members)))
+        for family in self._families(members):
+            budget = self._budget(steps if family is members else steps // len(members))
             if improve(family, budget) and budget.cut_short:
                 self._improve_each(family)
 
@@ -85,11 +87,10 @@ class Round:
             if left <= 0:
                 return
 
-
-def _families(members: Sequence[Member]) -> Iterator[Sequence[Member]]:
-    """The whole set, or if it is too large for one search, each member with its nearest descendants."""
-    if len(members) <= MAX_MEMBERS:
-        yield members
-        return
-    for member in members:
-        yield [member, *member.descendants[:7]]
+    def _families(self, members: Sequence[Member]) -> Iterator[Sequence[Member]]:
+        """The whole set, or if it is too large for one search, each member with its first descendants."""
+        if len(members) <= (_LARGEST_SET if self._large else MAX_MEMBERS):
+            yield members
+            return
+        for member in members:
+            yield [member, *member.descendants[:_FAMILY]]

@@ -1,10 +1,11 @@
 """The most that members could still achieve. It is never too low, so a search may drop what falls short of it."""
 
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
-from itertools import islice
+from itertools import groupby, islice
 
 from allotment.model.service_placing.links import Link
 from allotment.model.service_placing.members import Member
@@ -89,6 +90,29 @@ def _best_promotions(member: Member, nodes: Set[str], colocation: Mapping[str, i
     notable = {*member.promotion_preference, *member.reported, *colocation}
     gains = (member.promotion_gain(node) + colocation.get(node, 0) for node in _sample(nodes, notable, most))
     return sum(heapq.nlargest(most, gains))
+
+
+def beyond_capacity(hopes: Mapping[Member, Prospect]) -> int:
+    """How much of the ceilings cannot be had, even if the room on all of their nodes were in one place."""
+    sized = [member for member, hope in hopes.items() if hope.gains and not member.rules.oversize]
+    losses = [0]
+    for resource in {resource for member in sized for resource in member.needs}:
+        users = [member for member in sized if resource in member.needs]
+        rooms, step = users[0].sites.rooms, math.gcd(*(member.needs[resource] for member in users))
+        nodes = {node for member in users for node in hopes[member].copies}
+        free, loss = sum(rooms[node].free[resource] // step * step for node in nodes), 0
+        # The smallest first gives each priority the most replicas, and those are credited with its best gains.
+        users.sort(key=lambda member: (-member.priority, member.needs[resource]))
+        for _, equals in groupby(users, key=lambda member: member.priority):
+            gains, fitting = [], 0
+            for member in equals:
+                count = min(len(hopes[member].gains), free // member.needs[resource])
+                free -= count * member.needs[resource]
+                fitting += count
+                gains += hopes[member].gains
+            loss += sum(sorted(gains, reverse=True)[fitting:])
+        losses.append(loss)
+    return max(losses)
 
 
 def at_their_best(members: Sequence[Member]) -> int:

@@ -12,7 +12,7 @@ from allotment.model.spec import HOST
 from allotment.model.views import Refusal
 
 # Where the rules that only services have rank among those of jobs, by how near a node has come.
-_BEFORE_ALL, _BANNED, _FULL, _COLOCATED, _AFTER_ALL = -4, -3, -2, -1, len(FITTING)
+_BEFORE_ALL, _FULL, _BANNED, _COLOCATED, _AFTER_ALL = -5, -3, -2, -1, len(FITTING)
 
 Known = dict[Hashable, dict[str, tuple[int, Miss] | None]]
 
@@ -74,9 +74,9 @@ class Reasons:
                 return _FULL, Miss("max_per_node", f"at max_per_node of {member.per_node}", False)
             if words := self._broken_link(node, None):
                 return _COLOCATED, Miss("colocation", words)
-        if node not in member.matching or node in sites.lost:
+        if node not in member.matching or node not in sites.ready:
             found = miss_on(sites.cluster, member.job, sites.rooms[node])
-            return found and (_BEFORE_ALL, found[1])
+            return found and (_BEFORE_ALL + (node in member.matching), found[1])
         if node not in self._known:
             self._known[node] = miss_on(sites.cluster, member.job, sites.rooms[node])
         return self._known[node]

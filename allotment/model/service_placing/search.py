@@ -12,10 +12,10 @@ from allotment.model.service_placing.crowding import crowded_out, rivals
 from allotment.model.service_placing.links import colocated_sets, linked, worth_of
 from allotment.model.service_placing.members import Member, Seats, put_back
 from allotment.model.service_placing.options import Options
-from allotment.model.service_placing.prospects import Prospect, at_their_best, prospects
+from allotment.model.service_placing.prospects import Prospect, at_their_best, beyond_capacity, prospects
 
 # The search recurses once for each member.
-MAX_MEMBERS = 64
+MAX_MEMBERS = 150
 _FEW_NODES = 32
 
 
@@ -40,6 +40,7 @@ class _Search:
         self._budget = budget
         self._room = {member: member.copies(member.allowed) for member in members}
         self._rivals = set(members)
+        self._few_nodes = all(len(room) <= 4 * _FEW_NODES for room in self._room.values())
         # Proving that members do not compete takes a trial on every node, which only a large budget repays.
         if (trials := sum(map(len, self._room.values()))) < budget.left // 4:
             budget.spend(trials)
@@ -83,6 +84,9 @@ class _Search:
     def _branch(self, part: Mapping[Member, Prospect], floor: int) -> _Solution | None:
         member, *rest = part
         ceiling = sum(prospect.ceiling for prospect in part.values())
+        unattainable = beyond_capacity(part) if rest and member in self._rivals and self._few_nodes else 0
+        if ceiling - unattainable <= floor:
+            return None
         decided = [link for link in member.primaries if link.primary not in part]
         decided += [link for link in member.dependents if link.dependent not in part]
         last_rival = member in self._rivals and self._rivals.isdisjoint(rest)
@@ -91,7 +95,7 @@ class _Search:
         options, best = Options(member, part, self._budget), None
 
         def could_win(shortfall: int) -> bool:
-            return ceiling - shortfall > floor
+            return ceiling - max(shortfall, unattainable) > floor
 
         for _ in options.seatings(at_least, could_win):
             for _ in options.promotions():
