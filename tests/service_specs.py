@@ -2,6 +2,7 @@
 
 from collections import Counter
 from itertools import combinations, combinations_with_replacement, product
+from operator import ge
 
 from allotment.model.config import ClusterConfig
 from allotment.model.file_entries import NodeEntry
@@ -113,6 +114,22 @@ class Judge:
             if any(self.keeps_the_rules(without | {name: placed}) for placed in more):
                 return False
         return True
+
+    def best_quality(self):
+        """By brute force, among the placements in which no dependent costs a primary a replica, however indirectly."""
+        sound = [placement for placement in self.every_placement() if self.keeps_the_rules(placement)]
+        counts = {tuple(len(nodes) for nodes, _ in placement.values()) for placement in sound}
+
+        def costs_a_primary(placement):
+            for name in placement:
+                dependents = {other for other in self.below[name] if name not in self.below[other]}
+                least = [(other not in dependents) * len(placement[other][0]) + (other == name) for other in placement]
+                if any(placement[other][0] for other in dependents) and any(all(map(ge, c, least)) for c in counts):
+                    return True
+            return False
+
+        ranked = sorted(sound, key=self.quality, reverse=True)
+        return self.quality(next(p for p in ranked if self.spares_primaries(p) and not costs_a_primary(p)))
 
     def quality(self, placement):
         running, promotions, score = Counter(), 0, 0

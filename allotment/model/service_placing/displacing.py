@@ -4,10 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from math import inf
 
-from allotment.model.service_placing.crowding import crowded_out, fill, seat_one_more
+from allotment.model.service_placing.crowding import crowded_out, fill, promote_enough, seat_one_more
 from allotment.model.service_placing.links import in_order, reachable, worth_of
 from allotment.model.service_placing.members import Member, put_back
-from allotment.model.service_placing.options import promote_enough
 from allotment.model.service_placing.settling import drop_violators
 from allotment.model.spec import HOST
 

@@ -7,7 +7,6 @@ from math import inf
 from typing import NamedTuple
 
 from allotment.model.service_placing.budget import Budget
-from allotment.model.service_placing.links import permitted
 from allotment.model.service_placing.members import Member
 from allotment.model.service_placing.prospects import Prospect
 from allotment.model.service_placing.pull import Pull
@@ -100,10 +99,3 @@ class Options:
             member.promoted = frozenset(chosen)
             yield
         member.promoted = frozenset()
-
-
-def promote_enough(member: Member) -> None:
-    """Fill the promotions that are open, whatever its dependents would like."""
-    candidates = permitted(member, member.bookings.keys() & member.promotable, "promoted")
-    ranked = sorted(candidates, key=lambda node: (node not in member.promoted, -member.promotion_gain(node), node))
-    member.promoted = frozenset(ranked[: member.promotions])

@@ -8,8 +8,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from allotment.model.service_placing.budget import Budget
-from allotment.model.service_placing.crowding import crowded_out, rivals
-from allotment.model.service_placing.links import colocated_sets, linked, worth_of
+from allotment.model.service_placing.crowding import crowded_out, fill, promote_enough, rivals
+from allotment.model.service_placing.links import colocated_sets, in_order, linked, reachable, worth_of
 from allotment.model.service_placing.members import Member, Seats, put_back
 from allotment.model.service_placing.options import Options
 from allotment.model.service_placing.prospects import Prospect, at_their_best, beyond_capacity, prospects
@@ -31,8 +31,25 @@ def improve(members: Sequence[Member], budget: Budget) -> bool:
         return False
     before = {member: member.lift() for member in members}
     found = _Search(members, budget).solve(members, floor)
-    put_back(found.seats if found else before)
-    return found is not None
+    if found:
+        around = in_order(other for other in reachable(members, linked) if other.managed and other not in before)
+        before |= {other: other.seats() for other in around}
+        put_back(found.seats)
+        if all(map(_takes_its_due, around)):
+            return True
+    put_back(before)
+    return False
+
+
+def _takes_its_due(member: Member) -> bool:
+    """A member that was not searched takes what has opened up for it. Say whether its dependents let it."""
+    if not member.descendants:
+        return True
+    if any(other.count for other in member.descendants):
+        fill(member)
+    if member.promotions and not member.in_cycle:
+        promote_enough(member)
+    return not crowded_out(member) and not any(link.violators() for link in member.dependents)
 
 
 class _Search:

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from allotment.model.placing.offers import Offer, bookings_for
 from allotment.model.records import Booking
-from allotment.model.service_placing.crowding import crowded_out, fill
+from allotment.model.service_placing.crowding import crowded_out, fill, promote_enough, seat_with_companions
 from allotment.model.service_placing.links import permitted
 from allotment.model.service_placing.members import Member
-from allotment.model.service_placing.options import promote_enough
 
 
 def seat_as_they_are(members: Sequence[Member]) -> None:
@@ -22,7 +21,7 @@ def seat_as_they_are(members: Sequence[Member]) -> None:
             _seat_again(member, (node for node, _ in places), member.incumbents)
     drop_violators(members)
     for member in members:
-        if crowded_out(member):
+        if member.managed and crowded_out(member):
             _make_way_for(member)
 
 
@@ -71,6 +70,8 @@ def drop_violators(members: Sequence[Member]) -> None:
 def _make_way_for(member: Member) -> None:
     lifted = {other: other.lift() for other in member.descendants}
     fill(member)
+    while seat_with_companions(member):
+        fill(member)
     if not member.in_cycle:
         promote_enough(member)
     for other, seats in lifted.items():
