@@ -1,5 +1,6 @@
 """The life of a pool child: take one job at a time from the node, run it, and say how it went."""
 
+import gc
 import os
 import pickle
 import signal
@@ -55,6 +56,8 @@ class RunnerSetup:
 
 def serve(setup: RunnerSetup, pipe: Any, mark: str, devices: tuple[int, ...], inherited: Iterable[Any]) -> None:
     os.setpgid(0, 0)
+    # A job that makes many objects would have the collector walk, and so copy, all that the node had.
+    gc.freeze()
     os.environ[MARK_VARIABLE] = mark
     os.environ.update(setup.gpus.environment(devices))
     for other in inherited:

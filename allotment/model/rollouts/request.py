@@ -9,14 +9,13 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 
 from allotment.model.labels import Requirements
 from allotment.model.options import CheckedAmounts, Scheduling
+from allotment.model.request import Command
 from allotment.model.rollouts.shares import Share
 from allotment.model.validation import Integer, Strict, Text, Texts, listed, lowered, suggestion
 
 MAX_TARGETS = 100_000
 MAX_FORKS = 10_000
 MAX_SLICES = 100
-# These tie a job to others, or name it, and a step stands for many jobs that its strategy orders.
-_NOT_FOR_STEPS = ("gang", "after", "join", "id")
 
 Strategy = Annotated[Literal["linear", "free", "pinned"], BeforeValidator(lowered)]
 Meta = Annotated[Literal["flush_handlers", "clear_facts", "clear_errors", "end_target"], BeforeValidator(lowered)]
@@ -61,7 +60,7 @@ class Step(StepOptions):
     task: Text | None = None
     args: list[Any] = Field(default_factory=list)
     kwargs: dict[str, Any] = Field(default_factory=dict)
-    command: list[str] | None = None
+    command: Command | None = None
     block: list["Step"] | None = None
     role: Text | None = None
     allow_duplicates: bool | None = None
@@ -78,7 +77,7 @@ class Step(StepOptions):
             raise ValueError("give one of task, command, block, role and meta")
         if (self.args or self.kwargs) and not self.task:
             raise ValueError("args and kwargs are for a task; put a command's arguments in its list")
-        self._refuse(_NOT_FOR_STEPS, "is not for a step, as the rollout orders its steps and names their jobs")
+        self._refuse(("gang", "id"), "is not for a step, as the rollout decides when its jobs start and names them")
         if not self.role:
             self._refuse(["allow_duplicates"], "is for a step that names a role")
         if self.meta:
@@ -160,7 +159,7 @@ class RolloutRequest(Definition):
     def _is_whole(self) -> Self:
         if sum(source is not None for source in (self.targets, self.inventory, self.on_nodes)) != 1:
             raise ValueError("give one of targets, inventory and on_nodes")
-        self._refuse(set(_NOT_FOR_STEPS) - {"id"}, "is not for a rollout")
+        self._refuse(["gang"], "is not for a rollout")
         known = self.known_tags
         for tag in self.tags:
             if tag not in known:

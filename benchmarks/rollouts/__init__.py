@@ -1,0 +1,1 @@
+"""Rollouts beside ansible-playbook, as facts and targets grow."""

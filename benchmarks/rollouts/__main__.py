@@ -1,0 +1,95 @@
+"""Print each figure and whether it meets its target: `python -m benchmarks.rollouts`."""
+
+import argparse
+import shutil
+import signal
+import sys
+from importlib import metadata
+from pathlib import Path
+from statistics import mean, median
+
+from benchmarks.rollouts import measuring, peer
+from tests.harness import ROOT
+
+SIZES = SMALL, LARGE = 500, 216_000
+FORKS = 32
+PARTS = ("facts", "inventory", "scale")
+
+
+def judged(what: str, value: float, at_most: float = float("inf"), at_least: float = 0) -> bool:
+    met = at_least <= value <= at_most
+    target = f"at least {at_least:.2f}" if at_least else f"at most {at_most:.2f}"
+    print(f"{'OK' if met else 'MISSED'}: {what}: {value:.2f} ({target})", flush=True)
+    return met
+
+
+def growing_facts(bench: measuring.Bench, targets: list[str], rounds: int, ansible: Path | None) -> list[bool]:
+    for size in SIZES:  # Each process has yet to import and allocate what these steps need.
+        bench.three_steps(targets, size)
+    measured = [{size: bench.three_steps(targets, size) for size in SIZES} for _ in range(rounds)]
+    cpu = {size: mean(each[size].dispatcher for each in measured) for size in SIZES}
+    later = {size: median(each[size].later for each in measured) for size in SIZES}
+    print("\n| Facts for each target | Dispatcher's CPU | Later steps | Decoding | Ansible's later steps |")
+    print("|---|---|---|---|---|")
+    for size in SIZES:
+        actual, decoding = measuring.decoding(targets, size)
+        theirs = peer.later_steps(ansible, targets, size, FORKS) if ansible else float("nan")
+        figures = " | ".join(f"{seconds:.3f} s" for seconds in (cpu[size], later[size], decoding, theirs))
+        print(f"| {actual / 1000:.1f} KB | {figures} |", flush=True)
+    verdicts = [
+        judged("the dispatcher's CPU time, large facts over small", cpu[LARGE] / cpu[SMALL], at_most=1.1),
+        judged("seconds for the later steps with large facts", later[LARGE], at_most=2 * later[SMALL] + decoding),
+    ]
+    if ansible:
+        verdicts.append(judged("Ansible's time for those over Allotment's", theirs / later[LARGE], at_least=20))
+    return verdicts
+
+
+def large_inventory(bench: measuring.Bench, targets: list[str], folder: Path, with_ansible: bool) -> None:
+    measuring.write_inventory(path := folder / "inventory.json", targets, LARGE)
+    ours = bench.inventory_load(path)
+    theirs = f"; Ansible lists its hosts in {peer.inventory_load(folder, path):.2f} s" if with_ansible else ""
+    print(
+        f"\nAn inventory of {path.stat().st_size / 1e6:.1f} MB is read and stored in {ours:.2f} s{theirs}", flush=True
+    )
+
+
+def growing_targets(bench: measuring.Bench, few: int) -> bool:
+    """The small runs go on both sides of the large one, so that a drift in the machine's speed favours neither."""
+    first, many, second = (bench.cpu_for_a_step(*run) for run in ((few, 5), (10 * few, 1), (few, 5)))
+    small = (first + second) / 2
+    print(
+        f"\nThe dispatcher's CPU for a step: {small * 1e6:.0f} us at {few} targets, {many * 1e6:.0f} us at {10 * few}"
+    )
+    return judged("the larger over the smaller", many / small, at_most=1.1)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.rollouts")
+    parser.add_argument("--targets", type=int, default=179, help="how many targets have facts (default 179)")
+    parser.add_argument("--rounds", type=int, default=7, help="how many of Allotment's runs at each size (default 7)")
+    parser.add_argument("--scale", type=int, default=1000, help="compare this many targets with ten times as many")
+    parser.add_argument("--only", choices=PARTS, action="append", help="run only this part")
+    parser.add_argument("--no-ansible", action="store_true", help="leave out the peer, which takes minutes")
+    parser.add_argument("--output", type=Path, default=ROOT / ".cache" / "bench", help="the folder for logs")
+    options = parser.parse_args()
+    if min(options.targets, options.rounds, options.scale) < 1:
+        parser.error("each number must be at least 1")
+    try:
+        print("" if options.no_ansible else f"ansible-core {metadata.version('ansible-core')}", end="")
+    except metadata.PackageNotFoundError:
+        parser.error("run `pip install ansible-core`, or give --no-ansible")
+    shutil.rmtree(folder := options.output.resolve() / "rollouts", ignore_errors=True)
+    targets, parts, verdicts = [f"host{n:03}" for n in range(options.targets)], options.only or PARTS, []
+    with measuring.bench(folder, FORKS) as bench:
+        if "facts" in parts:
+            verdicts += growing_facts(bench, targets, options.rounds, None if options.no_ansible else folder)
+        if "inventory" in parts:
+            large_inventory(bench, targets, folder, not options.no_ansible)
+        if "scale" in parts:
+            verdicts.append(growing_targets(bench, options.scale))
+    return 0 if all(verdicts) else 1
+
+
+signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwinding is what stops the servers.
+sys.exit(main())
