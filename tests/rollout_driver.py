@@ -24,7 +24,7 @@ def _stored(compiled):
 
 
 class Driver:
-    """`does` maps "TARGET STEP", or "STEP" for every target, to failed, unreachable, changed, facts, or a list to include.
+    """`does` maps "TARGET STEP", or "STEP" for all, to failed, unreachable, changed, facts, or a list to include.
 
     With `forgetful`, the run is rebuilt from what was stored after every cycle, as after a failover.
     """

@@ -36,10 +36,10 @@ def test_a_real_playbook_runs_as_a_job_sized_by_its_forks(cluster, tmp_path):
 @pytest.mark.parametrize("flags", [[], ["--export"]])
 def test_what_ansible_inventory_lists_gives_each_host_its_variables(tmp_path, flags):
     (hosts := tmp_path / "hosts.yaml").write_text(
-        "all: {vars: {port: 1}, hosts: {solo: }, children: {web: {vars: {port: 2}, hosts: {b: , a: {x: !unsafe '{{'}}}}}"
+        "all: {vars: {port: 1}, hosts: {s: }, children: {web: {vars: {port: 2}, hosts: {b: , a: {x: !unsafe '{{'}}}}}"
     )
     environment = {"HOME": str(tmp_path), "LC_ALL": "C.UTF-8"}
     listed = run(Path(sys.executable).with_name("ansible-inventory"), "-i", hosts, "--list", *flags, env=environment)
     roster = targets.roster(targets.from_inventory(targets.parse_inventory(listed)), (), {}, layers := FactLayers(99))
     facts = [(name, merge_layers(map(layers.by_reference.get, references))) for name, references in roster]
-    assert facts == [("solo", {"port": 1}), ("b", {"port": 2}), ("a", {"port": 2, "x": "{{"})]
+    assert facts == [("s", {"port": 1}), ("b", {"port": 2}), ("a", {"port": 2, "x": "{{"})]

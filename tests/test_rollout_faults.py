@@ -45,7 +45,8 @@ def test_no_step_runs_twice_as_leaders_are_killed_midway_and_all_is_swept_afterw
 @pytest.mark.full
 def test_a_lost_node_is_unreachable_unless_its_step_waits_for_it(make_cluster):
     cluster = make_cluster(node_lease=3)
-    nodes = [cluster.node(name, "cpu=1", app=APP) for name in ("n1", "n2")]
+    unusual = ("--role", "control", "--group", "special", "--dedicated")
+    nodes = [cluster.node("n1", "cpu=1", *unusual, app=APP), cluster.node("n2", "cpu=1", app=APP)]
     cluster.dispatcher()
     steps = [mark("running", hold=["n2"]), mark("later")]
     running = cluster.client.submit_rollout("running", steps, on_nodes={}, strategy="free")

@@ -70,6 +70,7 @@ DOUBLING = [{"name": f"r{n}", "steps": [{"role": f"r{n + 1}"}] * 2 if n < 25 els
         ({"failure_budget": True}, "expected a count"),
         ({"forks": 0}, "forks: Input should be greater"),
         ({"on_nodes": {}}, "give one of targets, inventory and on_nodes"),
+        ({"targets": None, "on_nodes": {}, "steps": [step("s", nodes="n1")]}, "each step runs on its target"),
         ({"targets": []}, "there are no targets"),
         ({"targets": "web1"}, "expected a list of names"),
         ({"targets": [1, "1"]}, "'1' is given twice"),

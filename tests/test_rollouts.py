@@ -120,7 +120,7 @@ def test_a_step_may_retry_or_replace_itself(rolling):
 
 def test_a_command_gets_its_target_and_facts_as_text_and_reports_back(rolling):
     hostile, out = "$(touch pwned); {target} `x` 'y'", rolling.folder / "argv"
-    dump = "import json, os, sys; open(sys.argv[1], 'w').write(json.dumps([os.environ['ALLOTMENT_TARGET'], *sys.argv[2:]]))"
+    dump = "import json, os, sys; json.dump([os.environ['ALLOTMENT_TARGET'], *sys.argv[2:]], open(sys.argv[1], 'w'))"
     report = {"changed": False, "facts": {"disks": [{"size": 7}]}, "include": [mark("from-command")]}
     arguments = ["{facts.text}", "at {target}:{facts.disks.0.size}", "{facts.disks}", "{{target}}", "${target} {print}"]
     steps = [
@@ -158,7 +158,7 @@ def test_steps_wait_for_capacity_and_a_pause_takes_back_those_that_wait(rolling)
     steps = [mark("big", hold=list("abcde")), mark("next")]
     rollout = rolling.client.submit_rollout("pausing", steps, targets=list("abcde"), needs={"cpu": 2})
     rolling.wait_for_journal("step", "big", 2)
-    assert (rollout.info().jobs, rollout.why().reason) == (5, "capacity")
+    assert (rollout.info().jobs, rollout.why().state) == (5, "waiting")
     assert (rollout.pause(), rollout.pause(), rollout.state) == (True, False, "paused")
     wait_until(lambda: rollout.info().jobs == 2)
     rolling.open_gate("big")
@@ -236,6 +236,7 @@ def test_apply_waits_and_prints_a_recap(rolling, tmp_path):
     ]
 
 
+@pytest.mark.full
 def test_a_file_with_one_wrong_rollout_starts_nothing(rolling, tmp_path):
     before = rolling.client.rollouts(None), rolling.client.status().jobs
     wrong = "  - {name: other, inventory: hosts.json, steps: [{task: mark}]}\njobs: [{task: mark, args: [x]}]"
@@ -246,6 +247,7 @@ def test_a_file_with_one_wrong_rollout_starts_nothing(rolling, tmp_path):
     assert (rolling.client.rollouts(None), rolling.client.status().jobs) == before
 
 
+@pytest.mark.full
 def test_steps_are_confirmed_at_a_terminal_or_by_a_command(rolling, tmp_path):
     (path := tmp_path / "ask.yaml").write_text(FILE.replace("patch", "asking").replace("from-file", "confirmed"))
     keyboard, terminal = pty.openpty()

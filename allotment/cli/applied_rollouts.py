@@ -15,6 +15,7 @@ from allotment.client.rollouts.launching import NewRollout, launch, new_rollout
 from allotment.model.errors import InvalidInput
 from allotment.model.files import Entries, JobFile, pointing_at
 from allotment.model.validation import suggestion
+from allotment.store.rollouts import data
 
 Tags = Annotated[list[str] | None, typer.Option(metavar="TAG", help="Of rollouts, run only the steps with these tags.")]
 SkipTags = Annotated[list[str] | None, typer.Option(metavar="TAG", help="Of rollouts, skip the steps with these tags.")]
@@ -43,6 +44,9 @@ def prepare_rollouts(given: Given, file: JobFile) -> Callable[[], "AppliedRollou
     for request, place in zip(*file.section("rollouts"), strict=True):
         with pointing_at(place):
             prepared.append(new_rollout(given.store, request, Path(file.name).parent))
+    # Now, so that if Redis has no room for the facts, no other part of the file has been stored.
+    for rollout in prepared:
+        data.stage(given.store, rollout.record, rollout.deposit)
     return partial(AppliedRollouts, given, prepared) if prepared else None
 
 

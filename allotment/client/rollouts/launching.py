@@ -36,7 +36,9 @@ class NewRollout:
 
 
 def submit_rollout(store: Store, fields: Mapping[str, Any]) -> str:
-    return launch(store, new_rollout(store, validated(RolloutRequest, fields)))
+    rollout = new_rollout(store, validated(RolloutRequest, fields))
+    data.stage(store, rollout.record, rollout.deposit)
+    return launch(store, rollout)
 
 
 def new_rollout(store: Store, request: RolloutRequest, folder: Path = Path()) -> NewRollout:
@@ -63,6 +65,7 @@ def new_rollout(store: Store, request: RolloutRequest, folder: Path = Path()) ->
 
 
 def launch(store: Store, rollout: NewRollout) -> str:
+    """Start a rollout whose data has been staged."""
     try:
         data.launch(store, rollout.record, rollout.deposit)
     except Unavailable as error:

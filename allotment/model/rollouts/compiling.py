@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
+from pathlib import PurePath
 from typing import Any
 
 from allotment.model.errors import InvalidInput
@@ -172,7 +173,7 @@ class _Compiler:
         self._ops[start].to = self._add(Op(Kind.ROLE_END, key=identity, to=start)) + 1
 
     def _add_job(self, step: Step, scope: _Scope) -> None:
-        name = step.name or step.task or " ".join(step.command or ())[:80]
+        name = step.name or step.task or ascii(PurePath((step.command or [""])[0]).name)[1:-1][:80]
         for topic in scope.notify:
             if topic not in self._notified:
                 raise InvalidInput(

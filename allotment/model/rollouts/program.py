@@ -28,7 +28,7 @@ class Op:
 
     kind: Kind
     name: str = ""
-    # What is throttled or confirmed as one step, or the identity of a role.
+    # What is throttled as one step, or the identity of a role.
     key: str = ""
     # Where a jump leads, where a role or a handler is skipped to, or where a role began.
     to: int = 0

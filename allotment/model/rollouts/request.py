@@ -160,6 +160,8 @@ class RolloutRequest(Definition):
         if sum(source is not None for source in (self.targets, self.inventory, self.on_nodes)) != 1:
             raise ValueError("give one of targets, inventory and on_nodes")
         self._refuse(["gang"], "is not for a rollout")
+        if self.on_nodes is not None and any(part.nodes for part in (self, *self._all_steps())):
+            raise ValueError("nodes: with on_nodes each step runs on its target; to choose among them, give only")
         known = self.known_tags
         for tag in self.tags:
             if tag not in known:
@@ -168,8 +170,11 @@ class RolloutRequest(Definition):
 
     @property
     def known_tags(self) -> set[str]:
+        return {tag for step in self._all_steps() for tag in step.tags}
+
+    def _all_steps(self) -> Iterator[Step]:
         roles = [step for role in self.roles for step in role.steps]
-        return {tag for step in _nested([*self.steps, *self.rescue, *self.always, *roles]) for tag in step.tags}
+        return _nested([*self.steps, *self.rescue, *self.always, *roles, *self.all_handlers])
 
 
 def _nested(steps: list[Step]) -> Iterator[Step]:

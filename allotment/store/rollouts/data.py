@@ -30,8 +30,8 @@ class Deposit:
         self.fields |= {"roster": ROSTER.dump_json(roster), "definition": definition}
 
 
-def launch(store: Store, record: Mapping[str, str], deposit: Deposit) -> None:
-    """Stage the data in batches, which no one sees until the last script starts the rollout. Safe to repeat."""
+def stage(store: Store, record: Mapping[str, str], deposit: Deposit) -> None:
+    """Send the data in batches. No one sees it until the launch, and without one it expires."""
     left = sum(map(len, (*deposit.fields.values(), *deposit.payloads.values())))
     for batch in _batches(deposit.fields):
         fields = {"seed": record["seed"], "fields": list(batch), "new_bytes": left}
@@ -42,6 +42,9 @@ def launch(store: Store, record: Mapping[str, str], deposit: Deposit) -> None:
                 f"Redis uses {used} of its maxmemory of {most}, and the rollout's {format_size(left)} would pass 80%"
             )
         left -= sum(map(len, batch.values()))
+
+
+def launch(store: Store, record: Mapping[str, str], deposit: Deposit) -> None:
     launching = {"record": record, "staged": len(deposit.fields), "payloads": list(deposit.payloads)}
     if not store.run("rollout_launch", launching, list(deposit.payloads.values())):
         raise Unavailable("Redis lost a part of the rollout as it was being stored, so it was not started")

@@ -40,8 +40,6 @@ class RolloutController(Controller):
             if isinstance(event, Notice):
                 if event.topic == OWNER_KIND:
                     self._noticed.add(event.id)
-            elif not self._steps:
-                continue
             elif isinstance(event, JobEnded):
                 self._job_ended(event)
             elif isinstance(event, WaitingJob):

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from functools import partial
 
-from allotment.model.records import JobState
+from allotment.model.records import JobState, Role
 from allotment.model.rollouts.program import Program
 from allotment.model.rollouts.progress import BRIEFING, NOTE, Briefing, Note, job_id, owner_of
 from allotment.model.spec import canonical
@@ -32,6 +32,7 @@ class LiveRollout:
         fields, store = stored.fields, context.store
         self.id = fields["id"]
         self.on_nodes = "on_nodes" in fields
+        self._engine = context.engine
         self._name = fields["name"]
         self._seed = fields["seed"]
         self._roster = data.read_roster(store, self.id)
@@ -51,9 +52,9 @@ class LiveRollout:
         template, own_id = self._programs[launch.program].jobs[op.index], self.job_id(launch.job)
         spec, options = template.spec, template.options
         if self.on_nodes:
-            layers = json.loads(options)
-            layers["call"].setdefault("scheduling", {})["nodes"] = [target]
-            spec, options = canonical(json.loads(spec) | {"nodes": [target]}), canonical(layers)
+            layers, pin = json.loads(options), self._pin(target)
+            layers["call"].setdefault("scheduling", {}).update(pin)
+            spec, options = canonical(json.loads(spec) | pin), canonical(layers)
         facts = (*given_facts, *launch.facts, *op.facts)
         briefing = Briefing(self._seed, launch.job, target, facts, launch.failure, op.unreachable_exit)
         return NewJob(
@@ -81,6 +82,16 @@ class LiveRollout:
         message = job.message or ("its node is lost, or has left" if unreachable and self.on_nodes else "")
         outcome = Outcome.UNREACHABLE if unreachable else Outcome.FAILED
         return StepEnding(number, outcome, reason=job.reason, message=message)
+
+    def _pin(self, name: str) -> dict[str, object]:
+        """Give the rules that lead a job to its node, even to one that takes no ordinary jobs."""
+        rules: dict[str, object] = {"nodes": [name]}
+        if node := self._engine.ledger.nodes.get(name):
+            if node.spec.dedicated:
+                rules["groups"] = sorted(node.spec.groups)
+            if node.spec.role is Role.CONTROL:
+                rules["runs_on"] = "control"
+        return rules
 
     @property
     def _cancelled(self) -> bool:

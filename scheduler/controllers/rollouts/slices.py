@@ -149,7 +149,7 @@ class Slice:
     def _take_turn(self, target: Target) -> None:
         books, before = self._books, target.state
         op, controls = books.cursor.op(target), books.controls
-        question = f"{books.run}:{self.state.batch}:{op.key}"
+        question = f"{books.run}:{self.state.batch}:{position(target)}:{op.name}" if op.confirm else ""
         if before is not TargetState.RUNNING:
             target.frames.clear() if self._fatal else books.cursor.rejoin(target)
             self._moved(target, before)
