@@ -98,7 +98,13 @@ def as_json(model: Any, **options: Any) -> bytes:
 
 def _listing(store: Store, request: RolloutRequest, folder: Path) -> targets.Listing:
     if request.on_nodes is not None:
-        return targets.from_nodes(cluster.node_infos(store), request.on_nodes)
+        # A container group's pods each serve one job and are gone.
+        lasting = {
+            stored.node.spec.name for stored in cluster.read_nodes(store) if not stored.node.spec.container_group
+        }
+        return targets.from_nodes(
+            (info for info in cluster.node_infos(store) if info.name in lasting), request.on_nodes
+        )
     if request.inventory is None:
         return targets.from_names(request.targets)
     with files.pointing_at(f"inventory: {(path := folder / request.inventory)}"):
