@@ -38,7 +38,7 @@ def test_small_jobs_do_not_take_each_gap_from_a_large_one(live, priority):
         hold(live, name)
         live.wait_for_journal("start", name)
     large = live.client.submit("work", ["large"], needs={"cpu": 4}, priority=priority)
-    wait_until(lambda: not large.why().message.startswith(("waiting for", "waiting 0")), "the reservation delay")
+    wait_until(lambda: not large.why().message.startswith(("waiting for", "waiting 0", "waiting 1 ")), "the reservation delay")
     later = [live.client.submit("work", ["later"]) for _ in range(8)]
     live.open_gate(names[0])
     wait_until(lambda: "room is reserved for it on node n1" in large.why().message, "the reservation")

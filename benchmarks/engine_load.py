@@ -1,0 +1,77 @@
+"""A cluster that is 90% full and a backlog of many shapes, for the engine alone: no Redis, and a virtual clock."""
+
+import random
+from collections import deque
+from collections.abc import Iterator
+from itertools import count
+
+from allotment.model.config import Policy
+from allotment.model.options import parse_layer, parse_needs
+from allotment.model.records import Booking, BookingReleased, Event, JobEnded, JobState, Node, NodeSpec, WaitingJob
+from allotment.model.spec import JobSpec, SenderOptions, TaskEntry, parse_spec, resolve
+from allotment.scheduler.engine import Engine
+
+TASK = "work"
+FULL = 0.9
+NODE_SIZES = ((16, 64), (32, 128), (32, 256), (64, 256))
+
+
+def make_nodes(number: int) -> list[Node]:
+    sizes = (NODE_SIZES[index % len(NODE_SIZES)] for index in range(number))
+    capacities = (parse_needs({"cpu": cpu, "memory": f"{gibibytes}GiB"}) for cpu, gibibytes in sizes)
+    return [Node(NodeSpec(f"n{index}", has, 256, frozenset({TASK}))) for index, has in enumerate(capacities)]
+
+
+def make_shapes(number: int) -> list[JobSpec]:
+    """From 1 to 10 cpus, each with from 1 to 6 GiB of memory for a cpu."""
+    steps = -(-number // 10)
+    sizes = ((1 + index % 10, 1 + 5 * (index // 10) / steps) for index in range(number))
+    needs = ({"cpu": cpu, "memory": f"{round(cpu * each * 1024**2)}KiB"} for cpu, each in sizes)
+    return [parse_spec(resolve(SenderOptions(call=parse_layer(each)), TaskEntry(), (), {})) for each in needs]
+
+
+class Load:
+    """Jobs end in a random order, and each ending brings a new job."""
+
+    def __init__(self, nodes: int, shapes: int, seed: int = 1) -> None:
+        bookings = count()
+        self.engine = Engine(Policy.FIT, lambda: f"b{next(bookings)}")
+        self.nodes = make_nodes(nodes)
+        self.now = 0.0
+        self.running: list[Booking] = []
+        self._chance = random.Random(seed)
+        self._shapes = make_shapes(shapes)
+        self._orders = count(1)
+        self._unused = deque(self._shapes)
+        self.engine.apply(self.nodes)
+        self.engine.refresh()
+
+    @property
+    def fullness(self) -> float:
+        rooms = self.engine.ledger.rooms.values()
+        return 1 - sum(room.free["cpu"] for room in rooms) / sum(room.usable["cpu"] for room in rooms)
+
+    def new_jobs(self, number: int, each_shape_once: bool = False) -> Iterator[WaitingJob]:
+        for _ in range(number):
+            spec = self._unused.popleft() if each_shape_once and self._unused else self._chance.choice(self._shapes)
+            order = next(self._orders)
+            yield WaitingJob(f"j{order}", TASK, spec, order, order, self.now)
+
+    def fill(self) -> None:
+        while self.fullness < FULL:
+            self.engine.apply(self.new_jobs(max(len(self.nodes) // 20, 1)))
+            self.settle()
+
+    def settle(self) -> None:
+        while self.engine.next_wake <= self.now:
+            self.running += [placement.booking for placement in self.engine.plan(self.now).placements]
+
+    def turnover(self, number: int) -> list[Event]:
+        """Return the events of so many endings and as many submissions."""
+        events: list[Event] = []
+        for _ in range(number):
+            index = self._chance.randrange(len(self.running))
+            self.running[index], self.running[-1] = self.running[-1], self.running[index]
+            booking = self.running.pop()
+            events += [JobEnded(booking.job, JobState.SUCCEEDED, task=TASK), BookingReleased(booking.id)]
+        return [*events, *self.new_jobs(number)]
