@@ -50,6 +50,12 @@ class Chooser:
         """Say whether nothing but more room on one node could help a job that got no offer."""
         return not job.spec.rules.oversize and not (self._ledger.has_room(job.spec.needs) & self.allowed(job)).any()
 
+    def begin_cycle(self) -> None:
+        """The engine is about to place jobs."""
+
+    def best(self, job: WaitingJob) -> Offer | None:
+        return next(self.offers(job), None)
+
     def offers(self, job: WaitingJob, among: Sequence[Room] | None = None) -> Iterator[Offer]:
         ledger, candidates = self._ledger, self._candidates.get(job.task, job.spec.rules)
         has_room, tiers = ledger.has_room(job.spec.needs), candidates.tiers

@@ -31,6 +31,9 @@ class Ledger(Occupancy):
             self._index()
         return refreshed
 
+    def flush(self) -> None:
+        """Call this before reading the columns."""
+
     def has_room(self, needs: Amounts) -> Mask:
         has_room = self.open.copy()
         for resource, amount in needs.items():
