@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sys
 import time
 from contextlib import suppress
 from functools import partial
@@ -21,6 +22,8 @@ from allotment.store.connection import Store, insist
 from allotment.store.leading import Candidate, Term, TermOver
 
 PAUSE_AFTER_ERROR = 0.2
+# While another thread computes, a cycle waits this long for the interpreter after each of its calls to Redis.
+THREAD_SWITCH_INTERVAL = 0.0005
 
 
 class _Stop(BaseException):
@@ -31,6 +34,7 @@ def run_dispatcher(settings: DispatcherSettings, app: Any = None) -> None:
     configure_logging(settings)
     if settings.pod_namespace:
         api_client(settings.kubeconfig).close()  # So that a standby fails now, and not when it takes over.
+    sys.setswitchinterval(THREAD_SWITCH_INTERVAL)
     monitor = Monitor(settings)
     store = Store.open(settings, app)
     publisher = Publisher(broker_connection(settings, app), settings.namespace)

@@ -9,10 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from allotment.model.config import ClusterConfig
+from allotment.model.container_groups import stand_in
 from allotment.model.errors import InvalidInput
 from allotment.model.overview import NO_GROUP, LastNode
 from allotment.model.prerequisites import Awaited, Edge
-from allotment.model.records import NodeState
+from allotment.model.records import Node, NodeState
 from allotment.model.validation import validated
 from allotment.scheduler.autoscaling import packing
 from allotment.scheduler.autoscaling.demand import demand
@@ -173,6 +174,14 @@ def test_a_job_that_names_several_groups_grows_the_first_that_can_grow():
     assert needed(config(groups={"spot": spot, "on-demand": demand_}), *work) == {"spot": 2, "on-demand": 3}
     fixed = node("a", groups=["spot"], cpu=2)
     assert needed(config(groups={"on-demand": demand_}), fixed, *work) == {"spot": 1, "on-demand": 4}
+
+
+def test_a_container_group_needs_no_nodes_and_leaves_its_overflow_to_those_that_do():
+    pods = {"template": {"spec": {"containers": [{"name": "job", "image": "app"}]}}, "app": "app"}
+    declared = config(groups={"fixed": pool(cpu=2), "burst": {"pods": pods, "max_jobs": 2}})
+    cluster = [declared, Node(stand_in("burst", declared.groups["burst"]))]
+    assert needed(*cluster, *jobs(9, groups="burst")) == {"fixed": 0}
+    assert needed(*cluster, *jobs(8, groups=["fixed", "burst"])) == {"fixed": 3}
 
 
 def test_a_new_node_counts_in_every_group_that_it_would_join():

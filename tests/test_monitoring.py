@@ -244,3 +244,34 @@ def test_replicas_with_no_node_are_demand_and_one_on_every_node_is_not(watched):
     for name in ("agent", "web"):
         client.service(name).delete()
     watched.wait_until_idle()
+
+
+@pytest.mark.full
+def test_a_scaler_that_follows_the_signal_grows_a_pool_from_nothing_and_cuts_no_job_short(cluster):
+    """Scenario 18, with this test as the autoscaler. No node has ever run, so the task is not registered."""
+    client, pool = cluster.client, {}
+    cluster.dispatcher()
+    apply(cluster, groups={"gpu": {"node": {"capacity": {"gpu": 2}}}})
+    jobs = client.map("hold", [f"job-{n}" for n in range(6)], needs={"gpu": 1}, groups="gpu")
+
+    def scale():
+        signal_ = client.demand()["gpu"]
+        for _ in range(signal_.needed - len(pool)):
+            name = f"gpu-{len(cluster.servers)}"
+            pool[name] = cluster.node(name, "cpu=4,gpu=2", "--group", "gpu")
+        for name in signal_.idle[: max(len(pool) - signal_.needed, 0)]:
+            pool.pop(name).stop()
+        return len(pool)
+
+    assert scale() == 3
+    started = cluster.wait_for_journal("start", count=6)
+    assert scale() == 3
+    for entry in started:
+        if entry["node"] != started[0]["node"]:
+            cluster.open_gate(entry["label"])
+    wait_until(lambda: scale() == 1)
+    assert list(pool) == [started[0]["node"]]
+    for entry in started:
+        cluster.open_gate(entry["label"])
+    assert [job.result(PATIENCE) for job in jobs] == [1] * 6
+    wait_until(lambda: scale() == 0)

@@ -102,7 +102,11 @@ def demand_rows(groups: Iterable[GroupDemand]) -> Rows:
     def row(group: GroupDemand) -> Sequence[object]:
         idle, unnamed = ",".join(group.idle[:MAX_IDLE_NAMED]), len(group.idle) - MAX_IDLE_NAMED
         idle += f" and {unnamed} more" if unnamed > 0 else ""
-        node = None if group.node is None else f"{amounts(group.node)} ({group.source})"
+        node = (
+            None
+            if group.node is None
+            else f"{amounts({name: n for name, n in group.node.items() if n})} ({group.source})"
+        )
         return group.group, group.nodes, group.needed, group.busy, group.waiting, idle, node
 
     return [("GROUP", "NODES", "NEEDED", "BUSY", "WAITING", "IDLE", "NEW NODE"), *map(row, groups)]

@@ -49,7 +49,7 @@ def _in_packing_order(lines: Sequence[Line], templates: Sequence[Template]) -> l
     """Jobs that could go anywhere come last, to fill what the others leave. Otherwise the largest come first."""
     largest: dict[str, int] = defaultdict(lambda: 1)
     for template in templates:
-        for resource, amount in template.room.usable.items():
+        for resource, amount in template.capacity.items():
             largest[resource] = max(largest[resource], amount)
 
     def rank(line: Line) -> tuple[bool, bool, float]:
