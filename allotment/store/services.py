@@ -100,7 +100,9 @@ def _state(fields: Mapping[str, str], replicas: Mapping[str, Any]) -> ServiceSta
 
 
 def _replica(fields: dict[str, Any]) -> Replica:
-    times: dict[str, Any] = {name: fields[name] / 1000 for name in ("created_at", "ready_at", "healthy_at") if name in fields}
+    times: dict[str, Any] = {
+        name: fields[name] / 1000 for name in ("created_at", "ready_at", "healthy_at") if name in fields
+    }
     fence = int(fields["fence"]) if "fence" in fields else None
     typed: dict[str, Any] = {"state": JobState(fields["state"]), "score": float(fields.get("score", 0)), "fence": fence}
     return Replica(**fields | times | typed)
