@@ -71,6 +71,7 @@ DOUBLING = [{"name": f"r{n}", "steps": [{"role": f"r{n + 1}"}] * 2 if n < 25 els
         ({"forks": 0}, "forks: Input should be greater"),
         ({"on_nodes": {}}, "give one of targets, inventory and on_nodes"),
         ({"targets": None, "on_nodes": {}, "steps": [step("s", nodes="n1")]}, "each step runs on its target"),
+        ({"steps": [step("s", after="other")]}, "after: is not for a step"),
         ({"targets": []}, "there are no targets"),
         ({"targets": "web1"}, "expected a list of names"),
         ({"targets": [1, "1"]}, "'1' is given twice"),

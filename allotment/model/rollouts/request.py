@@ -77,7 +77,10 @@ class Step(StepOptions):
             raise ValueError("give one of task, command, block, role and meta")
         if (self.args or self.kwargs) and not self.task:
             raise ValueError("args and kwargs are for a task; put a command's arguments in its list")
-        self._refuse(("gang", "id"), "is not for a step, as the rollout decides when its jobs start and names them")
+        self._refuse(
+            ("gang", "after", "join", "id"),
+            "is not for a step, as the rollout decides when its jobs start and names them",
+        )
         if not self.role:
             self._refuse(["allow_duplicates"], "is for a step that names a role")
         if self.meta:
@@ -159,7 +162,7 @@ class RolloutRequest(Definition):
     def _is_whole(self) -> Self:
         if sum(source is not None for source in (self.targets, self.inventory, self.on_nodes)) != 1:
             raise ValueError("give one of targets, inventory and on_nodes")
-        self._refuse(["gang"], "is not for a rollout")
+        self._refuse(("gang", "after", "join"), "is not for a rollout")
         if self.on_nodes is not None and any(part.nodes for part in (self, *self._all_steps())):
             raise ValueError("nodes: with on_nodes each step runs on its target; to choose among them, give only")
         known = self.known_tags
