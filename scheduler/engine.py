@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from allotment.model.config import TASK_RATE, ClusterConfig, Policy
 from allotment.model.outlook import Outlook
-from allotment.model.placing.allowances import never_admitting, rates_of, within_quotas
-from allotment.model.placing.gangs import Solution
+from allotment.model.placing.allowances import rates_of, within_quotas
+from allotment.model.placing.offers import Offer
 from allotment.model.records import (
     Booking,
     BookingReleased,
@@ -19,17 +19,22 @@ from allotment.model.records import (
     Placement,
     Preemption,
     RateClocks,
+    Succession,
     WaitingJob,
 )
 from allotment.scheduler.placement.chooser import Chooser
 from allotment.scheduler.placement.ledger import Ledger
 from allotment.scheduler.queueing.backlog import Backlog
 from allotment.scheduler.queueing.census import Queued, take_census
+from allotment.scheduler.queueing.estimates import Estimates
 from allotment.scheduler.queueing.keys import gates_of
 from allotment.scheduler.queueing.reach import Reach
+from allotment.scheduler.queueing.room_waiters import Vacancy
 from allotment.scheduler.queueing.shapes import ShapeLine, Until
 from allotment.scheduler.queueing.shares import Shares
+from allotment.scheduler.queueing.vacancies import Vacancies
 from allotment.scheduler.reserving.claimants import Claimants
+from allotment.scheduler.reserving.claims import Claims, jobs_at_front
 from allotment.scheduler.reserving.openings import Openings
 from allotment.scheduler.reserving.reservation import Reservation
 from allotment.scheduler.reserving.reservations import Reservations
@@ -68,37 +73,47 @@ class Engine:
         self._queues = self._backlog.queues
         self._shares = Shares(ledger)
         self._openings = Openings(ledger, self._chooser, self._reach, self._backlog.priority_of, keep_alive)
-        self._reservations = Reservations(self._openings, grace, self._unreserved)
+        self._reservations = Reservations(self._openings, grace, self._reservation_changed)
         self._claimants = Claimants(self._shares, self._reservations, reserve_after)
-        self._seating = Seating(ledger, self._chooser, self._reservations, new_booking_id, keep_alive)
+        self._estimates = Estimates()
+        self._claims = Claims(ledger, self._backlog, self._reach, self._estimates, self._reservations, self._claimants)
+        self._seating = Seating(ledger, self._chooser, self._reservations, self._estimates, new_booking_id, keep_alive)
+        self._vacancies = Vacancies(ledger, self._reservations)
         self._reserve_after = reserve_after
-        self._nodes_with_news: set[str] = set()
         self._nodes_changed = self._has_news = False
         self._unplaceable_gangs: set[Hashable] = set()
         self.waiting = self._backlog.jobs
+        self.lines = self._queues.lines
+        self.allowed = self._chooser.allowed
 
     def apply(self, events: Iterable[Event]) -> None:
         for event in events:
             match event:
                 case WaitingJob():
-                    if event.id not in self.waiting:
+                    if event.id in self.waiting:
+                        self._forget(event.id)
+                    else:
                         self._chooser.note_arrival(event)
-                    self._forget(event.id)
                     self._backlog.admit(event)
+                case BookingReleased():
+                    self._release(event.id)
                 case JobEnded():
-                    self._forget(event.id)
-                    self._backlog.prerequisites.ended(event)
-                    self._seating.estimates.learn(event)
+                    if event.id in self.waiting:
+                        self._forget(event.id)
+                    self._backlog.ended(event)
+                    self._estimates.learn(event)
+                case Succession(previous, booking):
+                    self._forget(booking.job)
+                    self._release(previous)
+                    self._book(booking)
                 case Booking():
                     self._release(event.id)
                     self._book(event)
-                case BookingReleased():
-                    self._release(event.id)
                 case Preemption() if event.booking.id in self.ledger.bookings:
                     self._openings.leaving[event.booking.id] = -math.inf
                 case Node():
                     self.ledger.set_node(event)
-                    self._nodes_with_news.add(event.spec.name)
+                    self._vacancies.nodes.add(event.spec.name)
                     self._nodes_changed = True
                 case NodeRemoved():
                     self.ledger.remove_node(event.name)
@@ -120,14 +135,25 @@ class Engine:
         backlog.advance(now)
         self._reservations.begin_cycle(now)
         self._shares.begin_cycle(now, self._queues.tenants)
-        self._wake_parked_lines()
+        self._chooser.begin_cycle()
         self._unplaceable_gangs.clear()
+        if self._has_news:
+            self._has_news = False
+            self._queues.note_new_room()
+            # A change on one node can lift a rule on any other.
+            self._queues.wake(Until.NEWS)
+            self._queues.wake(Until.GATE)
 
-        for line in self._queues.in_order(self._shares.standing):
+        def find_room() -> tuple[list[Vacancy], float]:
+            return self._vacancies.find(now), self._claims.lowest_preemptible
+
+        for line in self._queues.in_order(self._shares.standing, find_room):
             self._try(line, plan, now)
             backlog.call_waiters(now)
             if len(plan.placements) + len(plan.preemptions) >= MAX_PLAN_ITEMS or out_of_time():
                 break
+        if not self._queues.has_work and not self._has_news:
+            self._vacancies.nodes.clear()
 
         for expiry in backlog.take_timed_out(now, MAX_PLAN_ITEMS):
             self._expire(expiry, plan)
@@ -144,7 +170,7 @@ class Engine:
         if self.ledger.refresh():
             self._chooser.forget_nodes()
             self._shares.forget_nodes()
-            self._nodes_with_news.update(self.ledger.rows)
+            self._vacancies.nodes.update(self.ledger.rows)
         elif not self._nodes_changed:
             return
         self._nodes_changed, self._has_news = False, True
@@ -156,7 +182,7 @@ class Engine:
     @property
     def next_wake(self) -> float:
         """When a cycle could next do something, if no event comes first."""
-        if self._has_news or self._nodes_with_news or self.ledger.outdated:
+        if self._has_news or self._nodes_changed or self.ledger.outdated:
             return -math.inf
         return min(self._backlog.next_wake, self._reservations.next_wake)
 
@@ -170,30 +196,52 @@ class Engine:
 
     def _try(self, line: ShapeLine, plan: Plan, now: float) -> None:
         """Place the line's first job, or its whole gang, or else take the job out or park the line."""
-        jobs = line.jobs() if line.first().gang else [line.first()]
-        if self._is_gated(line, jobs, now):
-            return None
-        if not within_quotas(self.ledger, jobs):
+        job, ledger, jobs = line.first, self.ledger, jobs_at_front(line)
+        if (job.gang or job.spec.waits_for or job.spec.limits or ledger.task_rates) and self._is_gated(line, jobs, now):
+            return
+        if ledger.quotas and not within_quotas(ledger, jobs):
             self._backlog.call(self._backlog.keys.gates_kept)
-            return self._refuse(line, jobs, "quota", plan, now)
-        ahead = self._reservations.before(jobs[0], now)
-        if (solution := self._find(jobs, ahead, now)) and self._reserve_for_those_passed(jobs[0], now):
-            ahead = self._reservations.before(jobs[0], now)
-            solution = self._seating.find(jobs, ahead, now)
-        if solution:
-            return self._place(solution, ahead, plan, now)
-        if jobs[0].gang:
-            reason = "gang"
-        elif self._chooser.lacks_only_room(jobs[0]):
-            reason = "capacity"
+            plan.preemptions += self._claims.refuse(line, Until.NEWS, "quota", now)
+        elif job.gang:
+            self._try_gang(line, jobs, plan, now)
+        elif offer := self._chooser.best(job):
+            self._try_offer(line, offer, plan, now)
+        elif self._depends_only_on_room(job) or self._chooser.lacks_only_room(job):
+            plan.preemptions += self._claims.refuse(line, Until.ROOM, "capacity", now)
         else:
-            reason = "reserved" if ahead and next(self._chooser.offers(jobs[0]), None) else "rule"
-        return self._refuse(line, jobs, reason, plan, now)
+            plan.preemptions += self._claims.refuse(line, Until.NEWS, "rule", now)
+
+    def _try_offer(self, line: ShapeLine, offer: Offer, plan: Plan, now: float) -> None:
+        job = line.first
+        if self._claimants:
+            self._claims.reserve_before(job, now)
+        booking = self._seating.book(job, offer, now)
+        if self._reservations.leave_alone(booking):
+            self._place(job, offer, booking, plan, now)
+        elif not self._place_around_reservations([job], plan, now):
+            until = Until.ROOM if self._depends_only_on_room(job) and not self._reservations.wide else Until.NEWS
+            plan.preemptions += self._claims.refuse(line, until, "reserved", now)
+
+    def _try_gang(self, line: ShapeLine, members: Sequence[WaitingJob], plan: Plan, now: float) -> None:
+        """A gang is booked whole or not at all, so gangs never hold room while they wait for each other."""
+        ahead = self._reservations.before(members[0], now)
+        demand = (*((job.task, job.spec.likeness, job.spec.holds, job.spec.waits_for) for job in members), *ahead)
+        # Room is reserved for others only if the gang would really pass them.
+        if demand not in self._unplaceable_gangs and self._claimants and self._seating.find(members, ahead, now):
+            self._claims.reserve_before(members[0], now)
+        if demand in self._unplaceable_gangs or not self._place_around_reservations(members, plan, now):
+            self._unplaceable_gangs.add(demand)
+            plan.preemptions += self._claims.refuse(line, Until.NEWS, "gang", now)
+
+    def _depends_only_on_room(self, job: WaitingJob) -> bool:
+        ledger, rules = self.ledger, job.spec.rules
+        shared = ledger.has_group_limits or ledger.control_cost or ledger.topology.claims
+        return not (shared or rules.topology or rules.oversize)
 
     def _is_gated(self, line: ShapeLine, jobs: Sequence[WaitingJob], now: float) -> bool:
         """If the jobs must wait for something other than room, park them and say so."""
         backlog, job = self._backlog, jobs[0]
-        rates = self.ledger.config.task_rates
+        rates = self.ledger.task_rates
         if rates and not all(
             backlog.rates.has_token(TASK_RATE + j.task, rates[j.task], now) for j in jobs if j.task in rates
         ):
@@ -213,95 +261,25 @@ class Engine:
         self._reservations.drop(job.id)
         return True
 
-    def _find(self, jobs: Sequence[WaitingJob], ahead: Sequence[Reservation], now: float) -> Solution | None:
-        if not jobs[0].gang:
-            return self._seating.find(jobs, ahead, now)
-        demand = (*((job.task, job.spec.likeness, job.spec.holds, job.spec.waits_for) for job in jobs), *ahead)
-        if demand not in self._unplaceable_gangs and (solution := self._seating.find(jobs, ahead, now)):
-            return solution
-        self._unplaceable_gangs.add(demand)
-        return None
-
-    def _reserve_for_those_passed(self, passer: WaitingJob, now: float) -> bool:
-        """Say whether any room was reserved."""
-        reserved = False
-        for line in self._claimants.owed(passer, now):
-            jobs = line.jobs() if line.first().gang else [line.first()]
-            if jobs[0] in self._reservations or line.parked not in (Until.ROOM, Until.NEWS):
-                continue
-            if not jobs[0].gang and self._backlog.keys.blocker(jobs[0], now):
-                self._queues.wake_line(line)
-            elif self._could_start(jobs, now) and self._reservations.reserve(jobs, now):
-                reserved = True
-                self._let_next_try(line)
-            else:
-                self._claimants.set_aside(line)
-        return reserved
-
-    def _let_next_try(self, line: ShapeLine) -> None:
-        """The job behind one that has its reservation was refused too, and may be owed another."""
-        job, until, reason = line.first(), line.parked, line.reason
-        if until and reason != "quota" and self._goes_alone(line):
-            self._queues.set_apart(job)
-            for each in (self._queues.line_of(job), line):
-                self._queues.park(each, until, reason)
-            self._claimants.add(line)
-
-    def _goes_alone(self, line: ShapeLine) -> bool:
-        """Under a limit or a rate only so many could start, so room is found for one at a time."""
-        job = line.first()
-        return len(line) > 1 and not (job.gang or job.spec.limits or rates_of(self.ledger.config, job))
-
-    def _could_start(self, jobs: Sequence[WaitingJob], now: float) -> bool:
-        """Say whether room would be of any use to these jobs."""
-        patience, ledger = jobs[0].spec.queue_timeout, self.ledger
-        if patience is not None and jobs[0].ready_at + patience <= now:
-            return False
-        allowed = within_quotas(ledger, jobs, alone=True) and not never_admitting(ledger.config, jobs)
-        return allowed and all(map(self._reach.has_a_node, jobs))
-
-    def _refuse(self, line: ShapeLine, jobs: Sequence[WaitingJob], reason: str, plan: Plan, now: float) -> None:
-        job = jobs[0]
-        may_preempt = job.priority > self._lowest_preemptible and self._could_start(jobs, now)
-        if may_preempt and (preemptions := self._reservations.preempt_for(jobs, now)) is not None:
-            plan.preemptions += preemptions
-            if self._goes_alone(line):
-                self._queues.set_apart(job)
-            return self._queues.park(self._queues.line_of(job), Until.NEWS, "preempting")
-        self._queues.park(line, Until.ROOM if reason == "capacity" else Until.NEWS, reason)
-        if job not in self._reservations:
-            self._claimants.add(line)
-        return None
-
-    def _place(self, solution: Solution, ahead: Sequence[Reservation], plan: Plan, now: float) -> None:
-        for job, offer, booking in solution:
-            self._forget(job.id)
+    def _place_around_reservations(self, jobs: Sequence[WaitingJob], plan: Plan, now: float) -> bool:
+        ahead = self._reservations.before(jobs[0], now)
+        solution = self._seating.find(jobs, ahead, now)
+        for job, offer, booking in solution or ():
             self._reservations.note_backfill(booking, ahead, now)
-            self._book(booking)
-            self._chooser.note_placement(offer.room)
-            for name, rate in rates_of(self.ledger.config, job).items():
-                plan.clocks[name] = self._backlog.rates.take(name, rate, now)
-            plan.placements.append(Placement(job, booking, offer.room.node.version, offer.choice))
+            self._place(job, offer, booking, plan, now)
+        return bool(solution)
 
-    @property
-    def _lowest_preemptible(self) -> float:
-        return min(self.ledger.preemptible_priorities, default=math.inf)
+    def _place(self, job: WaitingJob, offer: Offer, booking: Booking, plan: Plan, now: float) -> None:
+        self._forget(job.id)
+        self._book(booking)
+        self._chooser.note_placement(offer.room)
+        for name, rate in rates_of(self.ledger, job).items() if job.spec.limits or self.ledger.task_rates else ():
+            plan.clocks[name] = self._backlog.rates.take(name, rate, now)
+        plan.placements.append(Placement(job, booking, offer.room.node.version, offer.choice))
 
-    def _wake_parked_lines(self) -> None:
-        ledger, changed = self.ledger, self._nodes_with_news
-        if changed:
-            rows = [row for name in changed if (row := ledger.rows.get(name)) is not None and ledger.open[row]]
-            room = {resource: int(free[rows].max(initial=0)) for resource, free in ledger.free.items()}
-            self._queues.wake_for_room(room, self._lowest_preemptible)
-        # A change on one node can lift a rule on any other.
-        if changed or self._has_news:
-            self._queues.wake(Until.NEWS)
-            self._queues.wake(Until.GATE)
-        changed.clear()
-        self._has_news = False
-
-    def _unreserved(self, reservation: Reservation) -> None:
+    def _reservation_changed(self, reservation: Reservation) -> None:
         self._has_news = True
+        self._vacancies.nodes.update(reservation.nodes)
         self._claimants.recall()
         if (job := self.waiting.get(reservation.first.id)) and (line := self._queues.find_line(job)):
             self._claimants.add(line)
@@ -322,6 +300,9 @@ class Engine:
         if (booking := self.ledger.bookings.get(booking_id)) is None:
             return
         self.ledger.release(booking)
-        self._nodes_with_news.update((booking.node, booking.controller or booking.node))
+        self._vacancies.nodes.add(booking.node)
+        if booking.controller:
+            self._vacancies.nodes.add(booking.controller)
+        self._has_news = True
         self._reservations.released(booking)
         self._backlog.released(booking)

@@ -1,7 +1,6 @@
 """Find the bookings that a job or a gang can have now, around the room that is reserved for others."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import replace
 
 from allotment.model.placing.gangs import Solution, find_places
 from allotment.model.placing.offers import Offer, bookings_for
@@ -20,15 +19,20 @@ class Seating:
         ledger: Ledger,
         chooser: Chooser,
         reservations: Reservations,
+        estimates: Estimates,
         new_booking_id: Callable[[], str],
         keep_alive: Callable[[], None],
     ) -> None:
-        self.estimates = Estimates()
+        self._estimates = estimates
         self._ledger = ledger
         self._chooser = chooser
         self._reservations = reservations
         self._new_booking_id = new_booking_id
         self._keep_alive = keep_alive
+
+    def book(self, job: WaitingJob, offer: Offer, now: float) -> Booking:
+        """Return the best booking that an offer gives, which is not yet in the ledger."""
+        return self._dated(job, bookings_for(self._ledger, job, offer, self._new_booking_id())[0], now)
 
     def find(self, jobs: Sequence[WaitingJob], ahead: Sequence[Reservation], now: float) -> Solution | None:
         """The ledger is left as it was."""
@@ -59,4 +63,5 @@ class Seating:
                     refused |= {kind} - {None}
 
     def _dated(self, job: WaitingJob, booking: Booking, now: float) -> Booking:
-        return replace(booking, placed_at=now, estimate=self.estimates.of(job))
+        booking.placed_at, booking.estimate = now, self._estimates.of(job)
+        return booking

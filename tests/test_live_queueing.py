@@ -28,6 +28,8 @@ def idle_afterwards(request):
 
 
 def hold(cluster, label, cpu=1, **fields):
+    """With an estimate of its own, or it would take on the short one that earlier tests taught the dispatcher."""
+    fields.setdefault("estimate", "1h")
     return cluster.client.submit("hold", [label], needs={"cpu": cpu}, **fields)
 
 
@@ -38,8 +40,10 @@ def test_small_jobs_do_not_take_each_gap_from_a_large_one(live, priority):
         hold(live, name)
         live.wait_for_journal("start", name)
     large = live.client.submit("work", ["large"], needs={"cpu": 4}, priority=priority)
-    wait_until(lambda: not large.why().message.startswith(("waiting for", "waiting 0", "waiting 1 ")), "the reservation delay")
-    later = [live.client.submit("work", ["later"]) for _ in range(8)]
+    wait_until(
+        lambda: not large.why().message.startswith(("waiting for", "waiting 0", "waiting 1 ")), "the reservation delay"
+    )
+    later = [live.client.submit("work", ["later"], estimate="2h") for _ in range(8)]
     live.open_gate(names[0])
     wait_until(lambda: "room is reserved for it on node n1" in large.why().message, "the reservation")
     assert later[0].why().reason == "reserved"
@@ -53,7 +57,7 @@ def test_a_short_job_backfills_and_why_gives_the_reserved_start(live):
     running = hold(live, "bounded", 2, timeout="1h")
     live.wait_for_journal("start", "bounded")
     large = hold(live, "whole", 4, priority=1)
-    unbounded = live.client.submit("echo", ["unbounded"])
+    unbounded = live.client.submit("echo", ["unbounded"], estimate="2h")
     assert live.client.submit("echo", ["short"], timeout="5m").result(PATIENCE) == "short"
     assert unbounded.state == "waiting"
     assert 3500 < (large.why().expected_start - running.info().started_at).total_seconds() <= 3600

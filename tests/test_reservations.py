@@ -113,7 +113,7 @@ def test_an_estimate_is_learned_from_a_tasks_successes():
     scheduler = reserved_until_100(job("small"))
     scheduler.apply([JobEnded("a", JobState.SUCCEEDED, task="task", runtime=5)] * 2)
     assert placed(scheduler) == {}
-    scheduler.apply([JobEnded("a", JobState.SUCCEEDED, task="task", runtime=5), node("other")])
+    scheduler.apply([JobEnded("a", JobState.SUCCEEDED, task="task", runtime=5), job("small")])
     assert list(placed(scheduler)) == ["small"]
 
 
@@ -125,6 +125,14 @@ def test_after_one_overrun_no_more_backfill_on_an_estimate(ended):
     scheduler.apply([job("guess", estimate=10), job("sure", timeout=10)])
     # While the overrun lasts, the reserved start is not known either.
     assert list(placed(scheduler, now=20)) == ["sure"] * ended
+
+
+def test_a_start_that_is_missed_falls_back_on_the_timeout_and_lets_more_backfill():
+    scheduler = engine(node("n", cpu=8), job("running", {"cpu": 4}, estimate=10, timeout=100))
+    placed(scheduler)
+    scheduler.apply([job("big", {"cpu": 8}, priority=1), job("small", timeout=50)])
+    assert (placed(scheduler), scheduler.next_wake) == ({}, 11)
+    assert [*placed(scheduler, now=11), *placed(scheduler, now=11)] == ["small"]
 
 
 def test_a_backfill_that_keeps_its_word_lets_the_next_in():

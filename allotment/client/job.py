@@ -82,7 +82,7 @@ class Job:
             has_dispatcher = cluster.leader(self._store) is not None
             gang = jobs.waiting_gang(self._store, job)
             nodes = cluster.occupancy(self._store)
-            outlook = cluster.read_outlook(self._store, list(rates_of(nodes.config, job)))
+            outlook = cluster.read_outlook(self._store, list(rates_of(nodes, job)))
             why = explain_waiting(job, nodes, stored.read_at, has_dispatcher, gang, outlook)
             if held and not why.feasible:
                 return why.model_copy(update={"message": f"{held}; and then it is {why}"})

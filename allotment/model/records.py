@@ -1,10 +1,13 @@
-"""The records and events that pass between Redis, the dispatcher and the nodes. Times are in seconds."""
+"""The records and events that pass between Redis, the dispatcher and the nodes. Times are in seconds.
+
+Those that every job makes are not frozen, because a frozen one takes several times as long to make.
+"""
 
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from allotment.model.config import ClusterConfig
 from allotment.model.prerequisites import Awaited
@@ -103,7 +106,7 @@ class GangSeat:
 Shape = tuple[str, tuple[tuple[str, int], ...], Rules]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class WaitingJob:
     """A job that waits for a node. `order` is fixed at submission, and `version` changes each time it waits anew.
 
@@ -134,7 +137,7 @@ class WaitingJob:
         return self.task, tuple(self.spec.needs.items()), self.spec.rules
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Booking:
     """Room, a process and perhaps keys, held on a node until the job's processes are gone.
 
@@ -162,24 +165,37 @@ class Booking:
     estimate: float | None = None
 
     @classmethod
-    def of(cls, job: WaitingJob, booking_id: str, node: str, **where: Any) -> Self:
-        """`where` has the fields that the job itself does not decide."""
+    def of(
+        cls,
+        job: WaitingJob,
+        booking_id: str,
+        node: str,
+        gpus: tuple[int, ...] = (),
+        controller: str | None = None,
+        control_cost: Amounts | None = None,
+        oversize: bool = False,
+        gang: str | None = None,
+    ) -> Self:
         spec = job.spec
         return cls(
-            id=booking_id,
-            node=node,
-            job=job.id,
-            needs=spec.needs,
-            holds=spec.holds,
-            topology=spec.rules.topology,
-            limits=spec.limits,
-            tenant=spec.tenant,
-            priority=spec.priority,
-            preemptible=spec.preemptible,
-            endless=spec.endless,
+            booking_id,
+            node,
+            job.id,
+            spec.needs,
+            spec.holds,
+            gpus,
+            controller,
+            control_cost or {},
+            spec.rules.topology,
+            oversize,
+            gang,
+            spec.limits,
+            spec.tenant,
+            spec.priority,
+            spec.preemptible,
+            spec.endless,
             timeout=spec.timeout,
             estimate=spec.estimate,
-            **where,
         )
 
     @property
@@ -210,7 +226,7 @@ class Choice(NamedTuple):
     group: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Placement:
     """The engine's decision to book a job on a node, with the versions that the decision rests on."""
 
@@ -238,7 +254,7 @@ class Expiry:
     message: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class JobEnded:
     """`continued` means that a later job answers for the same `task_id`. `runtime` is that of its last attempt.
 
@@ -256,9 +272,17 @@ class JobEnded:
     note: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class BookingReleased:
     id: str
+
+
+@dataclass(slots=True)
+class Succession:
+    """A node passed the room of the booking `previous` to a job that was lined up, and has started that job."""
+
+    previous: str
+    booking: Booking
 
 
 @dataclass(frozen=True, slots=True)
@@ -288,6 +312,7 @@ Event = (
     | JobEnded
     | Booking
     | BookingReleased
+    | Succession
     | Node
     | NodeRemoved
     | ClusterConfig

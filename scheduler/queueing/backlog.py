@@ -7,7 +7,7 @@ from dataclasses import replace
 from allotment.model.placing.allowances import LIMIT_RATE
 from allotment.model.placing.occupancy import Occupancy
 from allotment.model.quantities import format_duration
-from allotment.model.records import Booking, Expiry, JobState, WaitingJob
+from allotment.model.records import Booking, Expiry, JobEnded, JobState, WaitingJob
 from allotment.scheduler.queueing.inheritance import Inheritance
 from allotment.scheduler.queueing.keys import Gate, Keys, gates_of
 from allotment.scheduler.queueing.line import LineName, line_name
@@ -48,30 +48,36 @@ class Backlog:
         self.jobs[job.id] = job
         if job.expires_at is not None:
             self._expiries.set(job.id, job.expires_at)
-        if self.prerequisites.hold(job):
+        if job.after and self.prerequisites.hold(job):
             self._hold(job, "prerequisite")
+            self._inheritance.release(job.id)
             self._inheritance.hold(job.id, job.spec.priority, self.prerequisites.awaited_by(job))
         else:
             self._let_in(job)
 
-    def forget(self, job_id: str, for_good: bool = True) -> None:
-        """A workflow that starts no longer waits, but still lends its priority to its jobs."""
-        if for_good:
-            self._inheritance.release(job_id)
+    def forget(self, job_id: str) -> None:
         if (job := self.jobs.pop(job_id, None)) is None:
             return
         self._take_out(job)
         self._arrived.pop(job_id, None)
-        self.prerequisites.forget(job_id)
-        for timers in (self._delays, self._expiries, self._queue_timeouts):
-            timers.cancel(job_id)
+        if job.after:
+            self.prerequisites.forget(job_id)
+        if job.expires_at is not None or job.spec.queue_timeout is not None:
+            self._expiries.cancel(job_id)
+            self._queue_timeouts.cancel(job_id)
+
+    def ended(self, event: JobEnded) -> None:
+        """A workflow that has started no longer waits, but lends its priority to its jobs until this."""
+        self._inheritance.release(event.id)
+        self.prerequisites.ended(event)
 
     def priority_of(self, booking: Booking) -> float:
         """A running job's priority, with what it inherits from the jobs that wait for it or for its keys."""
         return max([self._inheritance.of(booking.job, booking.priority), *map(self.keys.top_priority, booking.holds)])
 
     def released(self, booking: Booking) -> None:
-        self.call([*(Gate("mutex", key) for key in booking.holds), *(Gate("limit", key) for key in booking.limits)])
+        if booking.holds or booking.limits:
+            self.call([*(Gate("mutex", key) for key in booking.holds), *(Gate("limit", key) for key in booking.limits)])
 
     def call(self, gates: Iterable[Gate]) -> None:
         """The first waiters at these gates get another try."""
@@ -87,7 +93,7 @@ class Backlog:
         due = self._expiries.take_due(now, limit)
         ended = [self._end(job_id, JobState.CANCELLED, "expired", "it expired before it started") for job_id in due]
         for expiry in self.prerequisites.take_ended(now, limit):
-            self.forget(expiry.job.id, for_good=expiry.state.final)
+            self.forget(expiry.job.id)
             ended.append(expiry)
         return ended
 
@@ -113,12 +119,17 @@ class Backlog:
                 self._requeue_if_priority_changed(self.jobs[job_id])
         for job_id in [*self._arrived, *self._delays.take_due(now)]:
             job = self.jobs[job_id]
-            self._unhold(job)
+            if job_id in self._reasons:
+                self._unhold(job)
             if job.ready_at > now:
                 self._hold(job, "delayed")
                 self._delays.set(job_id, job.ready_at)
             else:
-                self._enqueue(self._with_inheritance(job))
+                self._enqueue(
+                    self._with_inheritance(job)
+                    if job_id in self._inheritance.pulls or job.inherited is not None
+                    else job
+                )
         self._arrived.clear()
         if due := self.rates.take_due(now):
             self.call(Gate("limit", name.removeprefix(LIMIT_RATE)) for name in due if name.startswith(LIMIT_RATE))
@@ -147,12 +158,13 @@ class Backlog:
             self.keys.contend(job)
 
     def _take_out(self, job: WaitingJob) -> None:
-        if self._unhold(job) or job.id in self._arrived:
-            return
-        self.queues.discard(job)
-        if job.spec.waits_for or job.spec.limits:
-            self.keys.withdraw(job)
-            self.call(gates_of(job))
+        if job.id in self._reasons:
+            self._unhold(job)
+        elif job.id not in self._arrived:
+            self.queues.discard(job)
+            if job.spec.waits_for or job.spec.limits:
+                self.keys.withdraw(job)
+                self.call(gates_of(job))
 
     def _with_inheritance(self, job: WaitingJob) -> WaitingJob:
         if (priority := self._inheritance.of(job.id, job.spec.priority)) != job.priority:
@@ -168,14 +180,12 @@ class Backlog:
         self._reasons[job.id] = reason
         self.held.setdefault((reason, line_name(job)), {})[job.id] = job
 
-    def _unhold(self, job: WaitingJob) -> bool:
-        if (reason := self._reasons.pop(job.id, None)) is None:
-            return False
-        place = reason, line_name(job)
+    def _unhold(self, job: WaitingJob) -> None:
+        self._delays.cancel(job.id)
+        place = self._reasons.pop(job.id), line_name(job)
         del self.held[place][job.id]
         if not self.held[place]:
             del self.held[place]
-        return True
 
     def _end(self, job_id: str, state: JobState, reason: str, message: str) -> Expiry:
         expiry = Expiry(self.jobs[job_id], state, reason, message)

@@ -38,11 +38,11 @@ def take_census(backlog: Backlog, ledger: Ledger, reach: Reach, now: float) -> I
 
 
 def _counted(reason: str, line: Line) -> Queued:
-    return Queued(reason, line.first(), len(line), min(line.first().ready_at, next(iter(line)).ready_at), line)
+    return Queued(reason, line.first, len(line), min(line.first.ready_at, next(iter(line)).ready_at), line)
 
 
 def _reason(line: ShapeLine, ledger: Ledger, reach: Reach) -> str:
-    job = line.first()
+    job = line.first
     if not line.parked:
         return "queued"
     if line.reason not in ("capacity", "rule", "gang"):

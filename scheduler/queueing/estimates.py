@@ -13,13 +13,16 @@ class Estimates:
 
     def __init__(self) -> None:
         self._runtimes: dict[str, deque[float]] = {}
+        self._longest: dict[str, float] = {}
 
     def learn(self, ended: JobEnded) -> None:
         if ended.state is JobState.SUCCEEDED and ended.runtime is not None and ended.task not in (ANY_TASK, COMMAND):
-            self._runtimes.setdefault(ended.task, deque(maxlen=MAX_SAMPLES)).append(ended.runtime)
+            runtimes = self._runtimes.get(ended.task) or self._runtimes.setdefault(
+                ended.task, deque(maxlen=MAX_SAMPLES)
+            )
+            runtimes.append(ended.runtime)
+            if len(runtimes) >= MIN_SAMPLES:
+                self._longest[ended.task] = max(runtimes) or 0.001
 
     def of(self, job: WaitingJob) -> float | None:
-        if job.spec.estimate or job.spec.endless:
-            return job.spec.estimate
-        runtimes = self._runtimes.get(job.task, ())
-        return max(*runtimes, 0.001) if len(runtimes) >= MIN_SAMPLES else None
+        return job.spec.estimate or (None if job.spec.endless else self._longest.get(job.task))

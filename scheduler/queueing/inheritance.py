@@ -8,13 +8,13 @@ from allotment.model.placing.topology import tally
 
 class Inheritance:
     def __init__(self) -> None:
-        self._pulls: dict[str, Counter[int]] = {}
+        self.pulls: dict[str, Counter[int]] = {}
         # For each held job: its own priority, the one that it passes on, and the jobs that it passes it to.
         self._held: dict[str, tuple[int, int, Collection[str]]] = {}
         self._changed: dict[str, None] = {}
 
     def of(self, job_id: str, own: int) -> int:
-        pulls = self._pulls.get(job_id)
+        pulls = self.pulls.get(job_id)
         return max(own, *pulls) if pulls else own
 
     def hold(self, job_id: str, priority: int, parents: Collection[str]) -> None:
@@ -40,8 +40,8 @@ class Inheritance:
 
     def _pull(self, parents: Collection[str], priority: int, sign: int) -> None:
         for parent in parents:
-            pulls = self._pulls.setdefault(parent, Counter())
+            pulls = self.pulls.setdefault(parent, Counter())
             tally(pulls, priority, sign)
             if not pulls:
-                del self._pulls[parent]
+                del self.pulls[parent]
             self._changed[parent] = None

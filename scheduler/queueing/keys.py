@@ -34,9 +34,10 @@ class _LinesByGate:
 
     def add(self, gate: Gate, job: WaitingJob) -> None:
         lines, name = self.lines.setdefault(gate, {}), line_name(job)
-        if name not in lines:
-            lines[name] = Line()
-        lines[name].add(job)
+        if name in lines:
+            lines[name].add(job)
+        else:
+            lines[name] = Line(job)
 
     def discard(self, gate: Gate, job: WaitingJob) -> None:
         lines, name = self.lines.get(gate), line_name(job)
@@ -46,7 +47,7 @@ class _LinesByGate:
                 del self.lines[gate]
 
     def firsts(self, gate: Gate) -> list[WaitingJob]:
-        return [line.first() for line in self.lines.get(gate, {}).values()]
+        return [line.first for line in self.lines.get(gate, {}).values()]
 
 
 class Keys:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from allotment.model.records import WaitingJob
 
-Rank = tuple[int, int]
-# A task and a likeness. A gang, or a job that others are stopped for, has a line to itself.
+# A task and a likeness. A gang, or a job that has a reservation, has a line to itself.
 LineName = tuple[str, str] | str
 # Removed jobs stay in the heap until they surface, or until they outnumber the rest by this much.
 SLACK = 64
+ORDER_BITS = 56
 
 
 def precedence(job: WaitingJob) -> int:
@@ -17,8 +17,12 @@ def precedence(job: WaitingJob) -> int:
     return 2 * job.priority + job.spec.endless
 
 
-def rank(job: WaitingJob) -> Rank:
-    return -precedence(job), job.order
+def rank(job: WaitingJob) -> int:
+    """Lower goes first. It is one number, and usually one that the job has already, as a backlog holds millions."""
+    spec = job.spec
+    if spec.priority or spec.endless or job.inherited is not None:
+        return job.order - (precedence(job) << ORDER_BITS)
+    return job.order
 
 
 def line_name(job: WaitingJob) -> LineName:
@@ -26,11 +30,14 @@ def line_name(job: WaitingJob) -> LineName:
 
 
 class Line:
-    __slots__ = ("_heap", "_jobs")
+    """`first` and `first_rank` are out of date while it is empty."""
 
-    def __init__(self) -> None:
-        self._jobs: dict[Rank, WaitingJob] = {}
-        self._heap: list[Rank] = []
+    __slots__ = ("_heap", "_jobs", "first", "first_rank")
+
+    def __init__(self, job: WaitingJob) -> None:
+        self.first, self.first_rank = job, rank(job)
+        self._jobs = {self.first_rank: job}
+        self._heap = [self.first_rank]
 
     def __len__(self) -> int:
         return len(self._jobs)
@@ -41,20 +48,34 @@ class Line:
 
     def add(self, job: WaitingJob) -> None:
         place = rank(job)
+        if place <= self.first_rank or not self._jobs:
+            self.first, self.first_rank = job, place
         self._jobs[place] = job
         heapq.heappush(self._heap, place)
 
     def discard(self, job: WaitingJob) -> bool:
         """Say whether it was in the line."""
-        found = self._jobs.pop(rank(job), None) is not None
-        if len(self._heap) > 2 * len(self._jobs) + SLACK:
-            self._heap = sorted(self._jobs)
-        return found
+        jobs, heap, place = self._jobs, self._heap, rank(job)
+        if jobs.pop(place, None) is None:
+            return False
+        if jobs and place == self.first_rank:
+            while heap[0] not in jobs:
+                heapq.heappop(heap)
+            self.first, self.first_rank = jobs[heap[0]], heap[0]
+        elif len(heap) > 2 * len(jobs) + SLACK:
+            self._heap = sorted(jobs)
+        return True
 
     def jobs(self) -> list[WaitingJob]:
         return [self._jobs[place] for place in sorted(self._jobs)]
 
-    def first(self) -> WaitingJob:
-        while self._heap[0] not in self._jobs:
-            heapq.heappop(self._heap)
-        return self._jobs[self._heap[0]]
+    def in_order(self) -> Iterator[WaitingJob]:
+        """From the first, at a cost that depends only on how many are read. The line must not change meanwhile."""
+        heap, frontier, last = self._heap, [(self._heap[0], 0)], None
+        while frontier:
+            place, index = heapq.heappop(frontier)
+            if place != last and place in self._jobs:
+                yield self._jobs[place]
+            last = place
+            for child in range(2 * index + 1, min(2 * index + 3, len(heap))):
+                heapq.heappush(frontier, (heap[child], child))

@@ -7,7 +7,7 @@ from allotment.model.placing.room import Room
 from allotment.model.placing.rules import miss_on
 from allotment.model.records import NodeState, WaitingJob
 from allotment.scheduler.placement.chooser import Chooser
-from allotment.scheduler.placement.ledger import Column, Ledger, Mask
+from allotment.scheduler.placement.ledger import Ledger, Mask
 
 MAX_CACHED_SHAPES = 4096
 
@@ -16,12 +16,11 @@ class Reach:
     def __init__(self, ledger: Ledger, chooser: Chooser) -> None:
         self._ledger = ledger
         self._chooser = chooser
-        self._usable: dict[str, Column] = {}
         self._ready: Mask | None = None
         self._masks: dict[tuple[str, str], tuple[Mask, bool]] = {}
 
     def forget_nodes(self) -> None:
-        self._usable, self._ready, self._masks = {}, None, {}
+        self._ready, self._masks = None, {}
 
     def of(self, job: WaitingJob) -> Mask:
         return self._known(job)[0]
@@ -38,16 +37,17 @@ class Reach:
         """The same, whatever the nodes' states."""
         mask = self._chooser.allowed(job)
         for resource, amount in job.spec.needs.items():
-            mask &= self._column(resource) >= (1 if job.spec.rules.oversize else amount)
+            mask &= self._ledger.usable.get(resource, 0) >= (1 if job.spec.rules.oversize else amount)
         return mask
 
-    def nearest_first(self, job: WaitingJob) -> list[Room]:
+    def nearest_first(self, job: WaitingJob, most: int | None = None) -> list[Room]:
         """List a job's nodes by the share of its needs that they lack now."""
         ledger, rows = self._ledger, np.flatnonzero(self.of(job))
+        ledger.flush()
         lacking = np.zeros(len(rows))
         for resource, amount in job.spec.needs.items() if len(rows) else ():
             lacking = np.maximum(lacking, 1 - ledger.free[resource][rows] / amount)
-        return [ledger.by_row[row] for row in rows[np.argsort(lacking, kind="stable")].tolist()]
+        return [ledger.by_row[row] for row in rows[np.argsort(lacking, kind="stable")[:most]].tolist()]
 
     def _known(self, job: WaitingJob) -> tuple[Mask, bool]:
         shape, ledger = (job.task, job.spec.likeness), self._ledger
@@ -60,8 +60,3 @@ class Reach:
             misses = (miss_on(ledger, job, ledger.by_row[row]) for row in np.flatnonzero(mask))
             self._masks[shape] = mask, any(miss is None or miss[1].temporary for miss in misses)
         return self._masks[shape]
-
-    def _column(self, resource: str) -> Column:
-        if resource not in self._usable:
-            self._usable[resource] = np.array([room.usable.get(resource, 0) for room in self._ledger.by_row], np.int64)
-        return self._usable[resource]

@@ -1,14 +1,13 @@
 """A line for each shape of job. One refusal stands for the whole line, so a cycle's cost ignores the backlog."""
 
 import heapq
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
 from itertools import count
 
-from allotment.model.quantities import Amounts
 from allotment.model.records import WaitingJob
-from allotment.scheduler.queueing.line import Line, LineName, Rank, line_name, rank
+from allotment.scheduler.queueing.line import ORDER_BITS, Line, LineName, line_name
+from allotment.scheduler.queueing.room_waiters import CALLED_AT_ONCE, RoomWaiters, Vacancy
 from allotment.scheduler.queueing.shares import Standing
 
 
@@ -27,31 +26,40 @@ class ShapeLine(Line):
 
     __slots__ = ("listed", "name", "parked", "reason", "tenant")
 
-    def __init__(self, name: LineName, tenant: str) -> None:
-        super().__init__()
+    def __init__(self, name: LineName, job: WaitingJob) -> None:
+        super().__init__(job)
         self.name = name
-        self.tenant = tenant
+        self.tenant = job.spec.tenant
         self.parked: Until | None = None
         self.reason = "queued"
         # How it is listed among the lines that may be owed a reservation.
-        self.listed: tuple[Rank, bool] | None = None
+        self.listed: tuple[int, bool] | None = None
+
+
+# Returns the room that parked lines have not yet been offered, and the priority above which a job may preempt.
+FindRoom = Callable[[], tuple[Sequence[Vacancy], float]]
 
 
 class ShapeQueues:
     def __init__(self) -> None:
         self.lines: dict[LineName, ShapeLine] = {}
-        self.tenants: Counter[str] = Counter()
+        # The number of lines that each has.
+        self.tenants: dict[str, int] = {}
+        self._short_of_room: RoomWaiters[ShapeLine] = RoomWaiters()
         self._parked: dict[Until, dict[LineName, ShapeLine]] = {until: {} for until in Until}
         self._alone: set[str] = set()
         # An entry is out of date once its line is parked, or has another job first.
-        self._heads: dict[str, list[tuple[Rank, int, ShapeLine]]] = {}
+        self._heads: dict[str, list[tuple[int, int, ShapeLine]]] = {}
+        # For a tenant with more lines that freed room may help, the rank of the last that was woken.
+        self._called_up_to: dict[str, int] = {}
         self._tenants_with_news: dict[str, None] = {}
         self._entries = count()
         self._awake = 0
+        self._has_new_room = False
 
     @property
     def has_work(self) -> bool:
-        return self._awake > 0
+        return self._awake > 0 or self._has_new_room or bool(self._called_up_to)
 
     def line_of(self, job: WaitingJob) -> ShapeLine:
         return self.lines[self._name(job)]
@@ -62,33 +70,33 @@ class ShapeQueues:
     def add(self, job: WaitingJob) -> None:
         name = self._name(job)
         if (line := self.lines.get(name)) is None:
-            line = self.lines[name] = ShapeLine(name, job.spec.tenant)
-            self.tenants[line.tenant] += 1
+            line = self.lines[name] = ShapeLine(name, job)
+            self.tenants[line.tenant] = self.tenants.get(line.tenant, 0) + 1
             self._awake += 1
-        line.add(job)
+        else:
+            line.add(job)
         # A new first job may have a claim that the last one lacked.
-        if job.gang or line.first() is job:
+        if line.first is job or job.gang:
             self.wake_line(line)
 
-    def discard(self, job: WaitingJob) -> bool:
-        """Say whether it was queued."""
+    def discard(self, job: WaitingJob) -> None:
         line = self.lines.get(self._name(job))
         self._alone.discard(job.id)
         if line is None:
-            return False
-        was_first = line.first().id == job.id
+            return
+        first = line.first
         if not line.discard(job):
-            return False
+            return
         if not line:
-            self._unpark(line)
+            if line.parked:
+                self._unpark(line)
             self._awake -= 1
             del self.lines[line.name]
             self.tenants[line.tenant] -= 1
             if not self.tenants[line.tenant]:
                 del self.tenants[line.tenant]
-        elif was_first:
+        elif line.first is not first:
             self.wake_line(line)
-        return True
 
     def set_apart(self, job: WaitingJob) -> None:
         """Give a job a line to itself, so that the one behind it gets a try."""
@@ -96,68 +104,94 @@ class ShapeQueues:
         self._alone.add(job.id)
         self.add(job)
 
-    def park(self, line: ShapeLine, until: Until, reason: str) -> None:
-        """Offer no more of this line until it may do better."""
-        self._unpark(line)
+    def park(self, line: ShapeLine, until: Until, reason: str, length: float = 0.0) -> None:
+        """Offer no more of this line until it may do better. `length` is as for RoomWaiters."""
+        if line.parked:
+            self._unpark(line)
         line.parked, line.reason = until, reason
-        self._parked[until][line.name] = line
+        if until is Until.ROOM:
+            self._short_of_room.add(line, line.first, length)
+        else:
+            self._parked[until][line.name] = line
         self._awake -= 1
 
     def wake_line(self, line: ShapeLine) -> None:
-        self._unpark(line)
-        heapq.heappush(self._heads.setdefault(line.tenant, []), (rank(line.first()), next(self._entries), line))
+        if line.parked:
+            self._unpark(line)
+        heapq.heappush(self._heads.setdefault(line.tenant, []), (line.first_rank, next(self._entries), line))
         self._tenants_with_news[line.tenant] = None
 
-    def wake(self, until: Until, helped: Callable[[WaitingJob], bool] = lambda job: True) -> None:
-        for line in [line for line in self._parked[until].values() if helped(line.first())]:
+    def wake(self, until: Until) -> None:
+        for line in list(self._short_of_room if until is Until.ROOM else self._parked[until].values()):
             self.wake_line(line)
 
-    def wake_for_room(self, room: Amounts, preempting_above: float) -> None:
-        """`room` is the most that any changed node has. A job above that priority may make room for itself."""
+    def note_new_room(self) -> None:
+        self._short_of_room.note_news()
+        self._has_new_room = len(self._short_of_room) > 0
 
-        def helped(job: WaitingJob) -> bool:
-            needs = job.spec.needs.items()
-            return job.priority > preempting_above or all(amount <= room.get(name, 0) for name, amount in needs)
-
-        self.wake(Until.ROOM, helped)
-
-    def in_order(self, standing: Callable[[WaitingJob], Standing]) -> Iterator[ShapeLine]:
+    def in_order(self, standing: Callable[[WaitingJob], Standing], find_room: FindRoom) -> Iterator[ShapeLine]:
         """Yield the line whose first job is next. The caller must take that job out or park the line."""
+        if self._has_new_room:
+            self._has_new_room = False
+            self._called_up_to.clear()
+            self._call(find_room, None)
         tenants: list[tuple[int, Standing, int, str]] = []
-        self._tenants_with_news = dict.fromkeys(self._heads)
+        news = self._tenants_with_news = dict.fromkeys([*self._heads, *self._called_up_to])
 
         def place(tenant: str) -> tuple[int, Standing, int, str] | None:
-            if (line := self._first_awake(tenant)) is None:
-                return None
-            precedence, order = rank(job := line.first())
-            return precedence, standing(job), order, tenant
+            line = self._first_awake(tenant, find_room)
+            return line and (line.first_rank >> ORDER_BITS, standing(line.first), line.first_rank, tenant)
 
-        while True:
-            for entry in filter(None, map(place, self._tenants_with_news)):
-                heapq.heappush(tenants, entry)
-            self._tenants_with_news.clear()
-            if not tenants:
-                return
-            entry = heapq.heappop(tenants)
-            self._tenants_with_news[entry[-1]] = None
-            if (not tenants or place(entry[-1]) == entry) and (line := self._first_awake(entry[-1])):
+        while news or tenants:
+            if len(news) == 1 and not tenants:
+                tenant = next(iter(news))
+            else:
+                for entry in filter(None, map(place, list(news))):
+                    heapq.heappush(tenants, entry)
+                news.clear()
+                if not tenants:
+                    return
+                entry = heapq.heappop(tenants)
+                news[tenant := entry[-1]] = None
+                if place(tenant) != entry:
+                    continue
+            if (line := self._first_awake(tenant, find_room)) is None:
+                news.pop(tenant)
+            else:
                 yield line
 
-    def _first_awake(self, tenant: str) -> ShapeLine | None:
-        heads = self._heads.get(tenant)
-        while heads:
-            place, _, line = heads[0]
-            if line and line.parked is None and rank(line.first()) == place:
+    def _first_awake(self, tenant: str, find_room: FindRoom) -> ShapeLine | None:
+        while True:
+            heads, line = self._heads.get(tenant), None
+            while heads:
+                place, _, line = heads[0]
+                if line.parked is None and line.first_rank == place and line:
+                    break
+                heapq.heappop(heads)
+            else:
+                self._heads.pop(tenant, None)
+                line = None
+            called_up_to = self._called_up_to.get(tenant)
+            if called_up_to is None or (line is not None and line.first_rank <= called_up_to):
                 return line
-            heapq.heappop(heads)
-        self._heads.pop(tenant, None)
-        return None
+            del self._called_up_to[tenant]
+            self._call(find_room, tenant)
+
+    def _call(self, find_room: FindRoom, tenant: str | None) -> None:
+        for lines in self._short_of_room.call(*find_room(), tenant):
+            for line in lines:
+                self.wake_line(line)
+            if len(lines) == CALLED_AT_ONCE:
+                self._called_up_to[lines[-1].tenant] = lines[-1].first_rank
 
     def _name(self, job: WaitingJob) -> LineName:
         return f"job:{job.id}" if job.id in self._alone else line_name(job)
 
     def _unpark(self, line: ShapeLine) -> None:
-        if line.parked:
+        assert line.parked is not None
+        if line.parked is Until.ROOM:
+            self._short_of_room.remove(line)
+        else:
             del self._parked[line.parked][line.name]
-            line.parked = None
-            self._awake += 1
+        line.parked = None
+        self._awake += 1

@@ -10,6 +10,8 @@ from allotment.model.records import NodeState, WaitingJob
 Standing = tuple[float, float]
 _UNCONTESTED: Standing = (0.0, 0.0)
 _DIGITS = 12
+# Just short of one job, so that a lead never makes the shares less equal than whole jobs must.
+_LEAD = 0.99
 
 
 class Shares:
@@ -50,7 +52,7 @@ class Shares:
         if not self._served:
             return _UNCONTESTED
         tenant = job.spec.tenant
-        lead = self._leads.get(tenant, 0) * self._dominant(job.spec.needs, 1) / self._weight(tenant)
+        lead = _LEAD * self._leads.get(tenant, 0) * self._dominant(job.spec.needs, 1) / self._weight(tenant)
         return round(self._share(tenant, reserved) + lead, _DIGITS), self._served.get(tenant, self._last_served)
 
     def is_owed(self, tenant: str, by: str, reserved: Counter[str]) -> bool:

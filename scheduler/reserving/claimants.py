@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from itertools import count
 
 from allotment.model.records import WaitingJob
-from allotment.scheduler.queueing.line import Rank, precedence, rank
+from allotment.scheduler.queueing.line import precedence
 from allotment.scheduler.queueing.shapes import ShapeLine
 from allotment.scheduler.queueing.shares import Shares
 from allotment.scheduler.reserving.reservations import Reservations
 
 
-def _listing(line: ShapeLine) -> tuple[Rank, bool]:
-    return rank(line.first()), line.reason == "quota"
+def _listing(line: ShapeLine) -> tuple[int, bool]:
+    return line.first_rank, line.reason == "quota"
 
 
 class Claimants:
@@ -21,9 +21,12 @@ class Claimants:
         self._reservations = reservations
         self._patience = patience
         # By tenant, and by whether it is the tenant's quota that they wait on, which no other tenant can take.
-        self._heaps: dict[tuple[str, bool], list[tuple[Rank, int, ShapeLine]]] = {}
+        self._heaps: dict[tuple[str, bool], list[tuple[int, int, ShapeLine]]] = {}
         self._set_aside: dict[ShapeLine, None] = {}
         self._entries = count()
+
+    def __bool__(self) -> bool:
+        return bool(self._heaps)
 
     def add(self, line: ShapeLine) -> None:
         if line.listed != (listing := _listing(line)):
@@ -48,7 +51,9 @@ class Claimants:
             while heap and (not on_quota or tenant == passer.spec.tenant):
                 place, _, line = heap[0]
                 current = line and line.parked and _listing(line) == (place, on_quota)
-                if current and not self._is_owed(line.first(), passer, now):
+                if current and not (
+                    self._reservations.has_a_place(line.first) and self._is_owed(line.first, passer, now)
+                ):
                     break
                 heapq.heappop(heap)
                 if line.listed == (place, on_quota):

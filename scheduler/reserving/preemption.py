@@ -65,7 +65,7 @@ class VictimSearch:
         # The nodes of the cheapest victims first. A victim elsewhere may still free a quota, a limit or a domain.
         mask, hosts = reach.of(job), (b.node for b in self._cheapest_first(ledger.preemptible.values()))
         names = [name for name in dict.fromkeys(hosts) if name in ledger.rows and mask[ledger.rows[name]]]
-        rooms = dict.fromkeys([*(ledger.rooms[name] for name in names), *reach.nearest_first(job)[:NODES_COMPARED]])
+        rooms = dict.fromkeys([*(ledger.rooms[name] for name in names), *reach.nearest_first(job, NODES_COMPARED)])
         return [[room] for room in islice(filter(would_suffice, rooms), NODES_COMPARED)]
 
     def _cheapest_first(self, bookings: Iterable[Booking]) -> list[Booking]:

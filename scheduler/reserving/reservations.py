@@ -1,7 +1,7 @@
 """All the reservations: making them, keeping them true as jobs come and go, and preempting for them."""
 
 import math
-from bisect import insort
+from bisect import bisect_right, insort
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count
@@ -9,8 +9,10 @@ from itertools import count
 from allotment.model.outlook import Reserved
 from allotment.model.placing.forecast import Opening
 from allotment.model.placing.room import Room
+from allotment.model.quantities import Amounts
 from allotment.model.records import Booking, Preemption, WaitingJob
 from allotment.scheduler.queueing.line import precedence
+from allotment.scheduler.queueing.room_waiters import Vacancy
 from allotment.scheduler.reserving.openings import Openings
 from allotment.scheduler.reserving.preemption import VictimSearch
 from allotment.scheduler.reserving.reservation import Reservation, delayed_by
@@ -21,14 +23,25 @@ MAX_ON_A_NODE = 2
 MAX_PREEMPTING = 256
 # A reservation looks at the other nodes again this often, and moves if that gains as much time.
 RECONSIDER_AFTER = 10.0
+# A search costs milliseconds on a large cluster, so only so many nodes are looked at, and only so often.
+MAX_NODES_SEARCHED = 256
+NODES_SEARCHED_A_SECOND = 20 * MAX_NODES_SEARCHED
+SEARCHES_SAVED_UP_FOR = 3.0
+# A start that has passed by this much is worked out again.
+LATE_AFTER = 1.0
 
 
 class Reservations:
-    def __init__(self, openings: Openings, grace: float, on_drop: Callable[[Reservation], None]) -> None:
+    def __init__(self, openings: Openings, grace: float, on_change: Callable[[Reservation], None]) -> None:
+        """`on_change` is called as a reservation ends, moves or is put off, any of which may let other jobs in."""
+        self.by_node: dict[str, list[Reservation]] = {}
+        # Those that also keep part of a quota, a group's limit or a topology domain.
+        self.wide: list[Reservation] = []
+        self._searched_until = self._now = -math.inf
         self._openings = openings
         self._ledger = openings.ledger
         self._grace = grace
-        self._on_drop = on_drop
+        self._on_change = on_change
         self._in_order: list[Reservation] = []
         self._by_job: dict[str, Reservation] = {}
         self._numbers = count()
@@ -39,7 +52,10 @@ class Reservations:
 
     @property
     def next_wake(self) -> float:
-        return min((self._eviction_time(each) for each in self._in_order), default=math.inf)
+        late = (
+            each.start + LATE_AFTER for each in self._in_order if each.start is not None and self._awaits_an_end(each)
+        )
+        return min([math.inf, *late, *map(self._eviction_time, self._in_order)])
 
     def gain_of(self, tenant: str) -> Counter[str]:
         """What its reservations will add to a tenant's use. One that waits for the tenant's own jobs adds less."""
@@ -58,10 +74,37 @@ class Reservations:
                 nodes=sorted({booking.node for booking in each.opening.bookings}),
                 start=each.start,
                 preempting=[b.job for b in each.opening.awaited if b.id in self._openings.leaving],
-                wide=bool(each.groups or each.tenants or each.has_topology),
+                wide=each in self.wide,
             )
             for each in self._in_order
         ]
+
+    def leave_alone(self, booking: Booking) -> bool:
+        """Say, without a search, that no reservation could mind this booking."""
+        if not self._in_order:
+            return True
+        return not (self.wide or booking.topology or booking.node in self.by_node or booking.controller in self.by_node)
+
+    def vacancy_on(self, name: str, free: Amounts, now: float) -> tuple[Vacancy, Amounts] | None:
+        """If a node is reserved, return who might have what is free on it, and the most that any other job could."""
+        here = [each for each in list(self.by_node.get(name, ())) if self._review(each, now) and name in each.nodes]
+        if not here:
+            return None
+        spare = Counter(free)
+        for booking in {b.id: b for each in here for b in each.opening.awaited if b.node == name}.values():
+            spare.update(booking.needs)
+        for booking in (booking for each in here for booking in each.opening.bookings if booking.node == name):
+            spare.subtract(booking.needs)
+        length = max(0.0 if each.start is None else max(each.start - now, 0) for each in here)
+        last = max((-precedence(each.first), each.first.order) for each in here)
+        return Vacancy(free, length, (-last[0], last[1])), spare
+
+    def has_a_place(self, job: WaitingJob) -> bool:
+        """Say whether a reservation may be sought for a job now."""
+        if self._searched_until > self._now:
+            return False
+        ahead = bisect_right(self._in_order, -precedence(job), key=lambda each: each.place[0])
+        return ahead < MAX_WAITING + len(self._openings.leaving)
 
     def before(self, job: WaitingJob, now: float) -> list[Reservation]:
         """Return the reservations that the job must not delay, brought up to date."""
@@ -83,29 +126,35 @@ class Reservations:
                 each.promises[booking.id] = now + booking.estimate
 
     def booked(self, booking: Booking) -> None:
-        for each in self._in_order:
+        for each in () if self.leave_alone(booking) else self._in_order:
             each.stale = each.stale or each.is_touched_by(booking, self._ledger)
 
     def released(self, booking: Booking) -> None:
         self._openings.leaving.pop(booking.id, None)
-        self.booked(booking)
-        self._overran += [
-            (each, each.promises.pop(booking.id)) for each in self._in_order if booking.id in each.promises
-        ]
+        # Under an exclusive key or a control cost, a reservation can await a booking on any node.
+        if self.leave_alone(booking) and not self._ledger.topology.claims and not self._ledger.control_cost:
+            return
+        for each in self._in_order:
+            each.stale = each.stale or each.is_touched_by(booking, self._ledger)
+            if booking.id in each.promises:
+                self._overran.append((each, each.promises.pop(booking.id)))
 
     def begin_cycle(self, now: float) -> None:
         for each, promised in self._overran:
             each.overrun = each.overrun or now > promised
         self._overran.clear()
+        self._now = now
+        for each in self._in_order:
+            each.stale = each.stale or (each.start is not None and each.start + LATE_AFTER <= now)
 
     def forget_nodes(self) -> None:
         for each in self._in_order:
             each.stale = True
 
     def reserve(self, jobs: Sequence[WaitingJob], now: float) -> bool:
+        cost = min(len(self._ledger.rooms), MAX_NODES_SEARCHED) / NODES_SEARCHED_A_SECOND
+        self._searched_until = max(self._searched_until, now - SEARCHES_SAVED_UP_FOR) + cost
         ahead = self._before_new(jobs[0], now)
-        if sum(not self._is_preempting(each) for each in ahead) >= MAX_WAITING:
-            return False
         if opening := self._openings.soonest(jobs, self._uncrowded(jobs, ahead), ahead, now):
             self._settle(self._by_job.get(jobs[0].id) or self._add(jobs), opening, now).chosen_at = now
         return opening is not None
@@ -142,7 +191,16 @@ class Reservations:
             del self._by_job[job.id]
         for each in self._in_order:
             each.stale = each.stale or not each.nodes.isdisjoint(reservation.nodes)
-        self._on_drop(reservation)
+        self._unfile(reservation)
+        self._on_change(reservation)
+
+    def _unfile(self, reservation: Reservation) -> None:
+        for name in reservation.nodes:
+            self.by_node[name].remove(reservation)
+            if not self.by_node[name]:
+                del self.by_node[name]
+        if reservation in self.wide:
+            self.wide.remove(reservation)
 
     def _add(self, jobs: Sequence[WaitingJob]) -> Reservation:
         reservation = Reservation(jobs, next(self._numbers))
@@ -157,12 +215,22 @@ class Reservations:
     def _uncrowded(self, jobs: Sequence[WaitingJob], ahead: Sequence[Reservation]) -> list[Room]:
         reserved = Counter(name for each in ahead if not self._is_preempting(each) for name in each.nodes)
         kinds = {(job.task, job.spec.likeness): job for job in jobs}.values()
-        rooms = dict.fromkeys(room for job in kinds for room in self._openings.reach.nearest_first(job))
+        most = None if jobs[0].gang else MAX_NODES_SEARCHED
+        rooms = dict.fromkeys(room for job in kinds for room in self._openings.reach.nearest_first(job, most))
         return [room for room in rooms if reserved[room.name] < MAX_ON_A_NODE]
 
     def _settle(self, reservation: Reservation, opening: Opening, now: float) -> Reservation:
+        start, guess = self._times(reservation.first, opening, now)
+        put_off = start is not None and (reservation.start is None or start > reservation.start) and opening.awaited
+        if reservation.nodes and (put_off or not {booking.node for booking in opening.bookings} <= reservation.nodes):
+            self._on_change(reservation)
+        self._unfile(reservation)
         reservation.move_to(opening, self._ledger)
-        reservation.start, reservation.guess = self._times(reservation.first, opening, now)
+        reservation.start, reservation.guess = start, guess
+        for name in reservation.nodes:
+            self.by_node.setdefault(name, []).append(reservation)
+        if reservation.groups or reservation.tenants or reservation.has_topology:
+            self.wide.append(reservation)
         for later in self._in_order[self._in_order.index(reservation) + 1 :]:
             later.stale = later.stale or any(later.is_touched_by(b, self._ledger) for b in opening.bookings)
         return reservation
@@ -201,6 +269,11 @@ class Reservations:
 
     def _is_preempting(self, reservation: Reservation) -> bool:
         return bool(reservation.awaited) and all(each in self._openings.leaving for each in reservation.awaited)
+
+    def _awaits_an_end(self, reservation: Reservation) -> bool:
+        """One that awaits only what it may preempt has a start that is always now, and nothing to wake for."""
+        job, openings = reservation.first, self._openings
+        return any(b.id not in openings.leaving and not openings.yields_to(job, b) for b in reservation.opening.awaited)
 
     def _evictable(self, reservation: Reservation) -> list[Booking]:
         openings = self._openings

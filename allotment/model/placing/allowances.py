@@ -27,11 +27,11 @@ def places_left(cluster: Occupancy, key: str) -> float:
     return math.inf if limit.concurrent is None else limit.concurrent - len(cluster.limit_users.get(key, ()))
 
 
-def rates_of(config: ClusterConfig, job: WaitingJob) -> dict[str, float]:
+def rates_of(cluster: Occupancy, job: WaitingJob) -> dict[str, float]:
     """The rates that hold for a job, by the names of their clocks."""
-    limits = ((key, limit_of(config, key)) for key in job.spec.limits)
+    limits = ((key, limit_of(cluster.config, key)) for key in job.spec.limits)
     rates = {LIMIT_RATE + key: limit.rate for key, limit in limits if limit and limit.rate}
-    if rate := config.task_rates.get(job.task):
+    if rate := cluster.task_rates.get(job.task):
         rates[TASK_RATE + job.task] = rate
     return rates
 
@@ -45,7 +45,7 @@ def over_quota(cluster: Occupancy, tenant: str, needs: Amounts, alone: bool = Fa
     """Name a resource in which these needs would pass the tenant's quota, with what it has booked or `alone`."""
     used = None if alone else cluster.tenant_use.get(tenant)
     for resource, quota in cluster.quotas.get(tenant, {}).items():
-        if resource in needs and needs[resource] + (used[resource] if used else 0) > quota:
+        if resource in needs and needs[resource] + (used.get(resource, 0) if used else 0) > quota:
             return resource
     return None
 

@@ -1,6 +1,7 @@
 """The whole cluster as placement sees it. Booking and releasing are exact inverses, so a search can undo."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from allotment.model.config import ClusterConfig
 from allotment.model.options import whole_amounts
@@ -38,8 +39,10 @@ class Occupancy:
         self.of_tenant: Index = {}
         self.preemptible: dict[str, Booking] = {}
         self.preemptible_priorities: Counter[int] = Counter()
-        self.tenant_use: dict[str, Counter[str]] = {}
+        self.tenant_use: dict[str, dict[str, int]] = {}
         self.quotas: dict[str, Amounts] = {}
+        self.task_rates: Mapping[str, float] = {}
+        self.has_group_limits = False
         self.rooms: dict[str, Room] = {}
         self.controllers: list[Room] = []
         self.topology = Topology(self.rooms)
@@ -47,7 +50,7 @@ class Occupancy:
         self.outdated = False
 
     def set_config(self, config: ClusterConfig) -> None:
-        self.config, self.outdated = config, True
+        self.config, self.task_rates, self.outdated = config, config.task_rates, True
         tenants = (config.tenants or {}).items()
         self.quotas = {name: whole_amounts(tenant.quota) for name, tenant in tenants if tenant and tenant.quota}
 
@@ -80,7 +83,7 @@ class Occupancy:
             return False
         groups = self.config.defined_groups
         limited = {name: GroupUse.of(name, g) for name, g in groups.items() if g.limit or g.max_jobs is not None}
-        self.rooms = {}
+        self.rooms, self.has_group_limits = {}, bool(limited)
         for name, joined in sorted(groups_by_node(self.nodes.values(), groups).items()):
             settings = [groups[group] for group in joined if group in groups]
             limits = [limited[group] for group in sorted(joined) if group in limited]
@@ -104,20 +107,15 @@ class Occupancy:
             if self.preemptible.pop(booking.id, None) is None:
                 self.preemptible[booking.id] = booking
         _file(self.on_node, booking.node, booking, sign)
-        self._count_for_tenant(booking, sign)
+        _file(self.of_tenant, tenant := booking.tenant, booking, sign)
+        use = self.tenant_use.setdefault(tenant, {})
+        for resource, amount in booking.needs.items():
+            use[resource] = use.get(resource, 0) + sign * amount
+        if tenant not in self.of_tenant:
+            del self.tenant_use[tenant]
         if not self.outdated:
             for room in self._count_in_rooms(booking, sign):
                 self._changed(room)
-
-    def _count_for_tenant(self, booking: Booking, sign: int) -> None:
-        _file(self.of_tenant, booking.tenant, booking, sign)
-        if booking.tenant not in self.of_tenant:
-            del self.tenant_use[booking.tenant]
-            return
-        if (use := self.tenant_use.get(booking.tenant)) is None:
-            use = self.tenant_use[booking.tenant] = Counter()
-        for resource, amount in booking.needs.items():
-            use[resource] += sign * amount
 
     def _count_in_rooms(self, booking: Booking, sign: int) -> list[Room]:
         touched = []

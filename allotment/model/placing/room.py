@@ -63,8 +63,8 @@ class Room:
         self.oversize_jobs += sign * booking.oversize
         for group in self.limits:
             group.jobs += sign
-        need = booking.needs.get("gpu", 0)
         for device in booking.gpus:
+            need = booking.needs.get("gpu", 0)
             if device < len(self.devices):
                 self.devices[device] += sign * (need if need < MILLI else self.device_size)
 

@@ -56,13 +56,13 @@ def allowance_wait(job: WaitingJob, cluster: Occupancy, now: float, outlook: Out
             return Wait("limit", f"for the limit {key}, which is filled by {_listed('job', [b.job for b in users])}")
         if (first := outlook.turns.get(f"limit:{key}", job.id)) != job.id:
             return Wait("limit", f"for the limit {key}, whose last place is kept for the earlier job {first}")
-    for name, rate in allowances.rates_of(cluster.config, job).items():
+    for name, rate in allowances.rates_of(cluster, job).items():
         if (due := allowances.next_token(outlook.clocks, name, rate)) > now:
             whose = f"the rate_limit of {job.task}" if name.startswith(TASK_RATE) else name.replace(":", " ", 1)
             return Wait("rate", f"for {whose}, which allows a start every {1 / rate:.4g} s", due)
     tenant = job.spec.tenant
     if resource := allowances.over_quota(cluster, tenant, job.spec.needs):
-        used, quota = (_amount(resource, of[tenant][resource]) for of in (cluster.tenant_use, cluster.quotas))
+        used, quota = (_amount(resource, of[tenant].get(resource, 0)) for of in (cluster.tenant_use, cluster.quotas))
         return Wait("quota", f"on the quota of tenant {tenant}, which has {used} of its {quota} of {resource} booked")
     return None
 
