@@ -1,0 +1,62 @@
+"""Call a script with less work than redis-py's client does, which for a short job is much of its whole cost."""
+
+import hashlib
+import os
+import time
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import hiredis
+from redis.exceptions import NoScriptError
+
+from allotment.store.scripts import source
+
+# The pool checks that a connection is alive and leads to the current master. One check is trusted for this long.
+TRUSTED_FOR = 0.1
+
+
+@cache
+def _digest(script: str) -> bytes:
+    return hashlib.sha1(source(script).encode(), usedforsecurity=False).hexdigest().encode()
+
+
+class ScriptCaller:
+    """Safe across threads and forks. It raises redis-py's errors."""
+
+    def __init__(self, pool: Any) -> None:
+        self._pool = pool
+        self._kept: list[tuple[Any, int, float]] = []
+
+    def call(self, script: str, arguments: Sequence[bytes]) -> Any:
+        connection, trusted_until = self._borrow()
+        try:
+            try:
+                answer = _ask(connection, b"EVALSHA", _digest(script), b"0", *arguments)
+            except NoScriptError:
+                _ask(connection, b"SCRIPT", b"LOAD", source(script).encode())
+                answer = _ask(connection, b"EVALSHA", _digest(script), b"0", *arguments)
+        except BaseException:
+            # A signal may have come between the question and its answer.
+            connection.disconnect()
+            self._pool.release(connection)
+            raise
+        self._kept.append((connection, os.getpid(), trusted_until))
+        return answer
+
+    def _borrow(self) -> tuple[Any, float]:
+        now = time.monotonic()
+        while True:
+            try:
+                connection, pid, trusted_until = self._kept.pop()
+            except IndexError:
+                return self._pool.get_connection(), now + TRUSTED_FOR
+            if pid == os.getpid():
+                if now < trusted_until:
+                    return connection, trusted_until
+                self._pool.release(connection)
+
+
+def _ask(connection: Any, *command: bytes) -> Any:
+    connection.send_packed_command([hiredis.pack_command(command)], check_health=False)
+    return connection.read_response()
