@@ -1,7 +1,6 @@
 """A cluster that is 90% full and a backlog of many shapes, for the engine alone: no Redis, and a virtual clock."""
 
 import random
-from collections import deque
 from collections.abc import Iterator
 from itertools import count
 
@@ -42,7 +41,6 @@ class Load:
         self._chance = random.Random(seed)
         self._shapes = make_shapes(shapes)
         self._orders = count(1)
-        self._unused = deque(self._shapes)
         self.engine.apply(self.nodes)
         self.engine.refresh()
 
@@ -51,11 +49,13 @@ class Load:
         rooms = self.engine.ledger.rooms.values()
         return 1 - sum(room.free["cpu"] for room in rooms) / sum(room.usable["cpu"] for room in rooms)
 
-    def new_jobs(self, number: int, each_shape_once: bool = False) -> Iterator[WaitingJob]:
-        for _ in range(number):
-            spec = self._unused.popleft() if each_shape_once and self._unused else self._chance.choice(self._shapes)
+    def use_shapes(self, number: int) -> None:
+        self._shapes = make_shapes(number)
+
+    def new_jobs(self, number: int, waited: float = 0.0) -> Iterator[WaitingJob]:
+        for spec in self._chance.choices(self._shapes, k=number):
             order = next(self._orders)
-            yield WaitingJob(f"j{order}", TASK, spec, order, order, self.now)
+            yield WaitingJob(f"j{order}", TASK, spec, order, order, self.now - waited)
 
     def fill(self) -> None:
         while self.fullness < FULL:
@@ -67,11 +67,13 @@ class Load:
             self.running += [placement.booking for placement in self.engine.plan(self.now).placements]
 
     def turnover(self, number: int) -> list[Event]:
-        """Return the events of so many endings and as many submissions."""
+        return [*self.endings(number), *self.new_jobs(number)]
+
+    def endings(self, number: int) -> list[Event]:
         events: list[Event] = []
         for _ in range(number):
             index = self._chance.randrange(len(self.running))
             self.running[index], self.running[-1] = self.running[-1], self.running[index]
             booking = self.running.pop()
             events += [JobEnded(booking.job, JobState.SUCCEEDED, task=TASK), BookingReleased(booking.id)]
-        return [*events, *self.new_jobs(number)]
+        return events

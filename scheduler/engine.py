@@ -42,6 +42,9 @@ from allotment.scheduler.seating import Seating
 
 # A plan is committed by one script, which holds up all of Redis.
 MAX_PLAN_ITEMS = 500
+CYCLE_BUDGET = 0.05
+# The rest of the budget is for the job in hand, and for bringing the reservations up to date.
+PLACING_TIME = 0.035
 
 
 @dataclass(slots=True)
