@@ -22,12 +22,11 @@ from allotment.scheduler.controllers.base import Context, Controller
 from allotment.scheduler.controllers.pods import ContainerGroups
 from allotment.scheduler.controllers.rollouts.controller import RolloutController
 from allotment.scheduler.controllers.services import ServiceController
-from allotment.scheduler.engine import MAX_PLAN_ITEMS, Engine, Plan
+from allotment.scheduler.engine import MAX_PLAN_ITEMS, PLACING_TIME, Engine, Plan
 from allotment.scheduler.publisher import Publisher
 from allotment.scheduler.queueing.timers import Timers
 from allotment.store.leading import EVENT_PAGE, Invitation, Term
 
-CYCLE_BUDGET = 0.05
 RENEWALS_PER_LEASE = 4
 MAX_PAGES_BETWEEN_CYCLES = 10
 CONTROLLERS: tuple[type[Controller], ...] = (ServiceController, ContainerGroups, RolloutController)
@@ -92,7 +91,7 @@ class Leader:
             if controller.next_wake <= self._now():
                 controller.step(self._now())
         self._end_phase("controllers")
-        budget_ends = time.monotonic() + CYCLE_BUDGET
+        budget_ends = time.monotonic() + PLACING_TIME
         plan = self.engine.plan(self._now(), lambda: time.monotonic() > budget_ends)
         self._end_phase("plan")
         placements = self._commit(plan)
