@@ -10,12 +10,14 @@ from allotment.broker_config.settings import DispatcherSettings
 from allotment.model.outlook import Outlook
 from allotment.model.records import (
     BookingReleased,
+    Choice,
     Event,
     JobEnded,
     Node,
     NodeRemoved,
     NodeState,
     Placement,
+    Succession,
     WaitingJob,
 )
 from allotment.scheduler.controllers.base import Context, Controller
@@ -25,10 +27,14 @@ from allotment.scheduler.controllers.services import ServiceController
 from allotment.scheduler.engine import MAX_PLAN_ITEMS, PLACING_TIME, Engine, Plan
 from allotment.scheduler.publisher import Publisher
 from allotment.scheduler.queueing.timers import Timers
+from allotment.scheduler.successors import Successors
 from allotment.store.leading import EVENT_PAGE, Invitation, Term
 
 RENEWALS_PER_LEASE = 4
 MAX_PAGES_BETWEEN_CYCLES = 10
+# While nodes help themselves to successors no slot waits for a cycle, so events are left to gather for this long.
+GATHERING_TIME = 0.02
+LEAST_STOCK = 8
 CONTROLLERS: tuple[type[Controller], ...] = (ServiceController, ContainerGroups, RolloutController)
 
 
@@ -49,6 +55,8 @@ class Leader:
             settings.kill_grace,
         )
         self._outlook: Outlook | None = None
+        self._successors = Successors(self.engine, term.number)
+        self._passed_on = 0
         self._term = term
         self._publisher = publisher
         self._settings = settings
@@ -83,6 +91,9 @@ class Leader:
 
     def step(self, timeout: float) -> None:
         """Wait up to `timeout` for events, and run one cycle."""
+        if self._passed_on and self._successors.fewest_left >= max(2 * self._passed_on, LEAST_STOCK):
+            time.sleep(pause := min(GATHERING_TIME, timeout))
+            timeout -= pause
         self._read_events(timeout)
         self._renew_if_due()
         self.engine.refresh()
@@ -135,24 +146,41 @@ class Leader:
                 self._phase_began = time.monotonic()
             # An event is in the past, even if this clock, set a round trip late, has not got there yet.
             self._set_clock(max(self._now(), self._term.last_event_at))
-            for event in events:
-                _log(event)
-                if isinstance(event, BookingReleased):
-                    self._start_deadlines.cancel(event.id)
+            successions = self._note(events)
+            self._successors.apply(events, self._now())
             self.engine.apply(events)
             for controller in self.controllers:
                 controller.apply(events)
+                if successions:
+                    controller.placed(successions)
             self._publisher.empty_queues(event.name for event in events if isinstance(event, NodeRemoved))
             if len(events) < EVENT_PAGE:
                 return
+
+    def _note(self, events: Sequence[Event]) -> list[Placement]:
+        """Return the placements that nodes made by succession, of jobs that the engine still has as waiting."""
+        successions, released = [], False
+        for event in events:
+            _log(event)
+            if isinstance(event, BookingReleased):
+                self._start_deadlines.cancel(event.id)
+                released = True
+            elif isinstance(event, Succession):
+                self._start_deadlines.cancel(event.previous)
+                if job := self.engine.waiting.get(event.booking.job):
+                    successions.append(Placement(job, event.booking, 0, Choice("succession")))
+        self._passed_on = 0 if released else len(successions)
+        return successions
 
     def _commit(self, plan: Plan) -> list[Placement]:
         """Return the placements that held."""
         outlook = self.engine.outlook
         news, self._outlook = None if outlook == self._outlook else outlook, outlook
-        if not (plan.placements or plan.expiries or plan.preemptions or news):
+        lineup = self._successors.line_up(self._now())
+        if not (plan.placements or plan.expiries or plan.preemptions or news or lineup):
             return []
-        verdicts = self._term.commit(plan.placements, plan.expiries, plan.preemptions, plan.clocks, news)
+        heirs = [self._successors.list_for(placement) for placement in plan.placements]
+        verdicts = self._term.commit(plan.placements, plan.expiries, plan.preemptions, plan.clocks, news, heirs, lineup)
         for preemption in plan.preemptions:
             log_job(preemption.booking.job, "preempted", node=preemption.booking.node, by=preemption.by)
         placements = []
@@ -161,6 +189,7 @@ class Leader:
                 placements.append(placement)
             else:
                 self.engine.undo(placement)
+                self._successors.refused(placement)
         return placements
 
     def _announce(self, placements: Sequence[Placement]) -> None:
@@ -199,6 +228,8 @@ def _log(event: Event) -> None:
             log_job(event.id, "submitted" if event.order == event.version else "waiting", task=event.task)
         case JobEnded():
             log_job(event.id, event.state, reason=event.reason)
+        case Succession():
+            log_job(event.booking.job, "placed", node=event.booking.node)
         case Node():
             log = logger.warning if event.state in (NodeState.LOST, NodeState.UNHEALTHY) else logger.info
             log("node %s is %s%s", event.spec.name, event.state, f": {event.problem}" if event.problem else "")

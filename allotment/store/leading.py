@@ -5,12 +5,13 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 from allotment.model.config import Policy
 from allotment.model.errors import AllotmentError
 from allotment.model.outlook import Outlook
-from allotment.model.records import Booking, Event, Expiry, Placement, Preemption, RateClocks
+from allotment.model.records import Booking, Event, Expiry, Placement, Preemption, RateClocks, WaitingJob
 from allotment.model.spec import canonical
 from allotment.store import cluster, decoding, jobs
 from allotment.store.connection import Store, milliseconds, without_none
@@ -29,6 +30,16 @@ class Invitation:
 
     booking: Booking
     task: str
+
+
+@dataclass(frozen=True, slots=True)
+class Lineup:
+    """Lists of successors by name. A job that arrives above `precedence`, or at it for another tenant, voids them."""
+
+    lists: Mapping[str, Sequence[WaitingJob]]
+    expires_at: float
+    precedence: int
+    tenant: str
 
 
 class Candidate:
@@ -118,14 +129,17 @@ class Term:
         preemptions: Sequence[Preemption] = (),
         clocks: Mapping[str, float] | None = None,
         outlook: Outlook | None = None,
+        heirs: Sequence[str | None] = (),
+        lineup: Lineup | None = None,
     ) -> list[bool]:
-        """Commit one cycle, and say which placements held."""
+        """Commit one cycle, and say which placements held. `heirs` names the list of successors for each."""
         accepted = self.run(
             "commit_plan",
             preemptions=[{"job": p.booking.job, "booking": p.booking.id, "by": p.by} for p in preemptions],
             clocks={name: math.ceil(time * 1000) for name, time in (clocks or {}).items()},
             outlook=outlook and outlook.to_json(),
-            placements=[_placement_fields(placement) for placement in placements],
+            placements=[_placement_fields(*each) for each in zip_longest(placements, heirs)],
+            lineup=lineup and _lineup_fields(lineup, self._position),
             expiries=[
                 {"job": e.job.id, "version": e.job.version, "state": e.state, "reason": e.reason, "message": e.message}
                 for e in expiries
@@ -154,7 +168,17 @@ class Term:
         return result
 
 
-def _placement_fields(placement: Placement) -> dict[str, Any]:
+def _lineup_fields(lineup: Lineup, seen: int) -> dict[str, Any]:
+    return {
+        "lists": {name: [f"{job.version}:{job.id}" for job in listed] for name, listed in lineup.lists.items()},
+        "seen": seen,
+        "expires_at": str(milliseconds(max(lineup.expires_at, 0))),
+        "precedence": lineup.precedence,
+        "tenant": lineup.tenant,
+    }
+
+
+def _placement_fields(placement: Placement, heirs: str | None) -> dict[str, Any]:
     booking = placement.booking
     return without_none(
         {
@@ -167,5 +191,6 @@ def _placement_fields(placement: Placement) -> dict[str, Any]:
             "choice": canonical(placement.choice),
             "has_key": bool(booking.holds) or None,
             "gang": booking.gang,
+            "heirs": heirs,
         }
     )

@@ -1,9 +1,10 @@
 -- Commits one cycle. Each item holds only if its job and node are still as the engine saw them, and a gang's
 -- placements hold only if all of them do.
--- Input: term, placements ({job, version, node, node_version, booking, terms, choice, has_key, gang}),
--- expiries ({job, version, state, reason, message}), preemptions ({job, booking, by}), clocks (rate: time), outlook.
+-- Input: term, placements ({job, version, node, node_version, booking, terms, choice, has_key, gang, heirs}),
+-- expiries ({job, version, state, reason, message}), preemptions ({job, booking, by}), clocks (rate: time), outlook,
+-- lineup (see line_up).
 -- Result: 1 or 0 for each placement, or nothing if the term is over. Events: ended, released, waiting.
--- @include leader nodes workflows
+-- @include leader nodes workflows successors
 local CLOCK_LIFETIME = 86400000
 if not current_leader() then return nil end
 
@@ -22,11 +23,11 @@ for i, placement in ipairs(input.placements) do
   if placement.gang then whole[placement.gang] = whole[placement.gang] ~= false and jobs[i] ~= false end
 end
 
-local accepted = {}
+local accepted, all_held = {}, true
 for i, placement in ipairs(input.placements) do
   local job = (not placement.gang or whole[placement.gang]) and jobs[i]
   if job then
-    write_booking(placement.node, placement.booking, {job = job.id, terms = placement.terms})
+    write_booking(placement.node, placement.booking, {job = job.id, terms = placement.terms, heirs = placement.heirs})
     change_job(job, {
       state = 'placed', node = placement.node, booking = placement.booking, terms = placement.terms,
       choice = placement.choice, fence = placement.has_key and next_fence(),
@@ -34,6 +35,14 @@ for i, placement in ipairs(input.placements) do
     remember(job, 'placed', {node = placement.node})
   end
   accepted[i] = job and 1 or 0
+  all_held = all_held and job
+end
+
+-- A refused job goes back before the successors. If one of them took it, they could win every such race.
+if not all_held then
+  line_up({lists = {}})
+elseif input.lineup then
+  line_up(input.lineup)
 end
 
 for id, placed in pairs(whole) do
