@@ -7,6 +7,7 @@ import pty
 import signal
 import subprocess
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import psutil
@@ -61,9 +62,9 @@ def test_a_pool_at_zero_is_asked_for_while_busy_nodes_and_blocked_jobs_add_nothi
     waiting += client.map("keyed", range(20), kwargs={"device": "a"})
     shown = json.loads(watched.allot("demand", "--json").stdout)
     assert [(shown[name]["needed"], shown[name]["idle"]) for name in ("cpu", "gpu")] == [(2, []), (3, [])]
-    leader.wait_for("jobs_waiting", 26)
-    assert leader.total("jobs_waiting", group="gpu", tenant=AWKWARD, reason="infeasible") == 6
-    assert leader.total("jobs_waiting", reason="mutex") == 20
+    leader.wait_for("jobs_waiting", 6, group="gpu", tenant=AWKWARD, reason="infeasible")
+    leader.wait_for("jobs_waiting", 20, reason="mutex")
+    assert leader.total("jobs_waiting") == 26
     assert [leader.total("group_nodes_needed", group=name) for name in ("cpu", "gpu")] == [2, 3]
     assert (leader.total("group_booked", resource="cpu"), leader.total("jobs_running")) == (4, 2)
     wait_until(lambda: leader.total("oldest_wait_seconds", group="gpu") > 0)
@@ -71,7 +72,9 @@ def test_a_pool_at_zero_is_asked_for_while_busy_nodes_and_blocked_jobs_add_nothi
     top = watched.allot("top").stdout
     assert [line.split()[:3] for line in top.splitlines() if AWKWARD in line] == [["6", "infeasible", "gpu"]]
     assert "100%  4/4" in top
-    assert len(frame_lines(read_frame(client._store), height=17)) <= 18
+    frame = read_frame(client._store)
+    fitted = frame_lines(replace(frame, nodes=frame.nodes * 50), height=30)
+    assert (len(fitted), fitted[-1]) == (30, f"and {100 - sum(' ready ' in line for line in fitted)} more")
 
     watched.open_gate("b")
     wait_until(lambda: client.demand()["cpu"].idle == ("b",))
