@@ -85,7 +85,7 @@ class Displacer:
                 nodes &= other.bookings.keys()
         if not self._is_entangled(member):
             nodes &= {node for other in yielding for node in other.bookings}
-        ways = []
+        ways: list[tuple[tuple[int, int], int, str]] = []
         for node in sorted(nodes, key=self._least_urgent_on):
             if len(ways) >= _WAYS_COMPARED + member.wanted:
                 break

@@ -74,7 +74,8 @@ class _Search:
         hope = sum(prospect.ceiling for prospect in hopes.values())
         if hope <= floor:
             return None
-        total, seats = 0, {}
+        total = 0
+        seats: dict[Member, Seats] = {}
         for part in colocated_sets(members, self._rivals):
             hope -= sum(hopes[member].ceiling for member in part)
             found = self._solve_part({member: hopes[member] for member in part}, floor - total - hope)
