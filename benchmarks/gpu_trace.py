@@ -35,23 +35,26 @@ def _spec(pod: Pod) -> JobSpec:
     return parse_spec(resolve(SenderOptions(call=parse_layer(needs, scheduling)), TaskEntry(), (), {}))
 
 
-def fill(policy: Policy, cluster: Sequence[Machine], pods: Sequence[Pod]) -> int:
-    """Offer the engine one pod at a time, and return the thousandths of a GPU that it places."""
+def fill(policy: Policy, cluster: Sequence[Machine], pods: Sequence[Pod], burst: int = 1) -> int:
+    """Offer the engine `burst` pods at a time, and return the thousandths of a GPU that it places."""
     numbers, specs = count(), {pod: _spec(pod) for pod in set(pods)}
     engine = Engine(policy, lambda: str(next(numbers)))
     engine.apply(map(_node, cluster))
-    for now, pod in enumerate(pods):
-        engine.apply([WaitingJob(str(now), ANY_TASK, specs[pod], now, 0, now)])
+    for now in range(0, len(pods), burst):
+        arrived = enumerate(pods[now : now + burst], now)
+        engine.apply(WaitingJob(str(order), ANY_TASK, specs[pod], order, 0, now) for order, pod in arrived)
         while engine.next_wake <= now:
             engine.plan(now)
     return sum(booking.needs.get("gpu", 0) for booking in engine.ledger.bookings.values())
 
 
-def measure(name: str, cluster: Sequence[Machine], mix: Sequence[Pod], load: float, seed: int) -> tuple[float, float]:
+def measure(
+    name: str, cluster: Sequence[Machine], mix: Sequence[Pod], load: float, seed: int, burst: int
+) -> tuple[float, float]:
     """Return the percentage of GPUs allocated, and the jobs decided in a second of CPU time."""
     capacity = MILLI * sum(machine.gpus for machine in cluster)
     pods, began = arrivals(mix, load * capacity, seed), time.process_time()
-    placed = Fgd(mix).fill(cluster, pods, seed) if name == "fgd" else fill(Policy(name), cluster, pods)
+    placed = Fgd(mix).fill(cluster, pods, seed) if name == "fgd" else fill(Policy(name), cluster, pods, burst)
     return 100 * placed / capacity, len(pods) / (time.process_time() - began)
 
 
@@ -62,7 +65,10 @@ def main() -> int:
     parser.add_argument("--list", choices=LOADS, action="append", help="run this pod list (default: the trace's own)")
     parser.add_argument("--seed", type=int, action="append", help="run this seed (default 42, 43 and 44)")
     parser.add_argument("--only", choices=CONTENDERS, action="append", help="run only this contender")
+    parser.add_argument("--burst", type=int, default=1, help="how many pods arrive at once (default 1)")
     options = parser.parse_args()
+    if options.burst < 1:
+        parser.error("--burst must be at least 1")
     try:
         cluster, mixes = machines(options.trace), pod_lists(options.trace)
     except FileNotFoundError as error:
@@ -70,10 +76,10 @@ def main() -> int:
         return 0
 
     print("| Pod list | Load | Contender | GPUs allocated | Jobs a second |\n|---|---|---|---|---|")
-    misses = []
+    misses, seeds = [], options.seed or (42, 43, 44)
     for listed in options.list or PUBLISHED:
         for name in options.only or CONTENDERS:
-            runs = [measure(name, cluster, mixes[listed], LOADS[listed], seed) for seed in options.seed or (42, 43, 44)]
+            runs = [measure(name, cluster, mixes[listed], LOADS[listed], seed, options.burst) for seed in seeds]
             percent, rate = map(mean, zip(*runs, strict=True))
             print(f"| {listed} | {LOADS[listed]:.0%} | {name} | {percent:.2f}% | {rate:,.0f} |", flush=True)
             if name == "fit" and percent <= PUBLISHED.get(listed, 0):

@@ -132,9 +132,10 @@ def test_what_was_learned_outlives_a_change_of_nodes():
 
 
 def test_the_mix_is_bounded_however_many_shapes_arrive():
-    recent, (task, _, rules) = mix.Mix(), job("j").shape
+    recent, plain = mix.Mix(), job("j")
     for amount in range(1, 3 * mix.REMEMBERED_JOBS):
-        recent.note((f"{task}{amount % 100}", (("cpu", amount),), rules))
+        spec = replace(plain.spec, needs={"cpu": amount}, likeness=str(amount))
+        recent.note(replace(plain, task=str(amount % 100), spec=spec))
     shapes, averages = recent.summary({"cpu": 10**6})
     assert (recent.shapes, len(shapes), len(averages)) == (mix.REMEMBERED_JOBS, mix.MAX_SHAPES, mix.MAX_AVERAGES)
     assert min(kind.needs["cpu"] for kind in shapes) >= 2 * mix.REMEMBERED_JOBS
@@ -183,7 +184,7 @@ def test_kept_and_shared_losses_are_those_of_scoring_each_node_afresh(seed):
     stranding = Stranding(ledger, candidates)
     for each in jobs:
         stranding.note_arrival(each)
-        recent.note(each.shape)
+        recent.note(each)
     plain = worth.Worth(ledger, recent, candidates)
     for round_ in range(2):
         for each in jobs[:4]:

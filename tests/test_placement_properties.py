@@ -158,11 +158,12 @@ class Judge:
 def gives_way(scheduler, unit):
     """A job may wait beside room if that is reserved for a higher priority, or another is in line for its key."""
     reasons = {line.reason for line in scheduler.census(0) if any(each.id in unit for each in line.jobs)}
+    reserved = any(not set(each.jobs) & set(unit) for each in scheduler.outlook.reservations)
     own = [scheduler.waiting[job_id].spec for job_id in unit]
     others = [each.spec for each in scheduler.waiting.values() if each.id not in unit]
     outranked = any(other.priority > spec.priority for other in others for spec in own)
     in_line = any(set(spec.holds) & set(other.holds) for other in others for spec in own)
-    return ("reserved" in reasons and outranked) or ("mutex" in reasons and in_line)
+    return (reasons & {"reserved", "gang"} and reserved and outranked) or (reasons & {"mutex", "gang"} and in_line)
 
 
 @settings(max_examples=300)
@@ -189,7 +190,7 @@ def test_no_hard_rule_is_broken_and_nothing_waits_that_brute_force_can_place(pol
             waiting = [job_id for job_id in unit if job_id in scheduler.waiting]
             assert waiting in ([], unit), "part of a gang was placed"
             if waiting and not gives_way(scheduler, unit):
-                assert not judge.could_place(unit, bookings), [(q.reason, q.job.id) for q in scheduler.census(0)]
+                assert not judge.could_place(unit, bookings)
                 assert why(scheduler, unit[0]).reason != "queued"
 
 

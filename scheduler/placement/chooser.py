@@ -15,9 +15,10 @@ from allotment.model.placing.rules import FITTING, OVERSIZE, first_miss
 from allotment.model.placing.topology import domain_of
 from allotment.model.quantities import Amounts
 from allotment.model.records import Choice, WaitingJob
+from allotment.scheduler.placement.bursts import Bursts
 from allotment.scheduler.placement.candidates import CandidateCache
 from allotment.scheduler.placement.ledger import Column, Ledger, Mask, Rows, Scores
-from allotment.scheduler.placement.policies import SCORES, fullness, size
+from allotment.scheduler.placement.policies import SCORES, fullness, policy_of, size
 from allotment.scheduler.placement.ranking import Criterion, ranked
 from allotment.scheduler.placement.stranding import Stranding
 
@@ -29,13 +30,17 @@ class Chooser:
         self._turn = count(1)
         self._candidates = CandidateCache(ledger)
         self._stranding = Stranding(ledger, self._candidates)
+        self._bursts = Bursts(ledger, self._candidates, self._stranding, default_policy)
 
     def forget_nodes(self) -> None:
         self._candidates.clear()
         self._stranding.forget_nodes()
+        self._bursts.forget_nodes()
 
     def note_placement(self, room: Room) -> None:
-        self._ledger.last_placed[self._ledger.rows[room.name]] = next(self._turn)
+        row = self._ledger.rows[room.name]
+        self._ledger.last_placed[row] = next(self._turn)
+        self._bursts.note_placement(row)
         self._stranding.note_placement()
 
     def note_arrival(self, job: WaitingJob) -> None:
@@ -48,13 +53,27 @@ class Chooser:
 
     def lacks_only_room(self, job: WaitingJob) -> bool:
         """Say whether nothing but more room on one node could help a job that got no offer."""
-        return not job.spec.rules.oversize and not (self._ledger.has_room(job.spec.needs) & self.allowed(job)).any()
+        if found := self._bursts.find(job):
+            return not found[0].best(found[1])
+        allowed = self._candidates.get(job.task, job.spec.rules).allowed
+        return not job.spec.rules.oversize and not (self._ledger.has_room(job.spec.needs) & allowed).any()
 
     def begin_cycle(self) -> None:
-        """The engine is about to place jobs."""
+        self._bursts.begin_cycle()
 
     def best(self, job: WaitingJob) -> Offer | None:
+        """Return the first of `offers`, or in a burst one that is nearly as good."""
+        if found := self._bursts.find(job):
+            offer = found[0].best(found[1])
+            if not offer or self._columns_decide(offer.room) or not first_miss(FITTING, self._ledger, job, offer.room):
+                return offer
         return next(self.offers(job), None)
+
+    def _columns_decide(self, room: Room) -> bool:
+        """Say whether room in the columns is enough for a job that has no topology rules."""
+        ledger = self._ledger
+        special = room.limits or room.oversize_jobs or ledger.control_cost or ledger.topology.claims
+        return not special and room.usable == room.node.spec.capacity
 
     def offers(self, job: WaitingJob, among: Sequence[Room] | None = None) -> Iterator[Offer]:
         ledger, candidates = self._ledger, self._candidates.get(job.task, job.spec.rules)
@@ -71,8 +90,7 @@ class Chooser:
 
     def _fitting(self, job: WaitingJob, rows: Rows, group: str | None, preference: Column) -> Iterator[Offer]:
         ledger, rules = self._ledger, job.spec.rules
-        settings = (ledger.config.groups or {}).get(group or "")
-        policy = (settings and settings.policy) or ledger.config.policy or self._default_policy
+        policy = policy_of(ledger.config, group, self._default_policy)
         scores, gaps = self._scores(policy, job.spec.needs, rows)
         criteria: list[tuple[str, Criterion]] = []
         if rules.topology:

@@ -3,10 +3,11 @@
 import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from allotment.model.quantities import Amounts
-from allotment.model.records import Shape
+from allotment.model.records import Shape, WaitingJob
 from allotment.model.spec import Rules
 
 REMEMBERED_JOBS = 4096
@@ -26,10 +27,17 @@ def size_of(needs: Mapping[str, float], largest: Amounts) -> float:
     return max((amount / largest.get(name, 1) for name, amount in needs.items()), default=0.0)
 
 
+@dataclass(slots=True)
+class _Tally:
+    key: tuple[str, str]
+    shape: Shape
+    count: int = 0
+
+
 class Mix:
     def __init__(self) -> None:
-        self._recent: deque[Shape] = deque()
-        self._counts: Counter[Shape] = Counter()
+        self._recent: deque[_Tally] = deque()
+        self._tallies: dict[tuple[str, str], _Tally] = {}
 
     @property
     def jobs(self) -> int:
@@ -37,26 +45,36 @@ class Mix:
 
     @property
     def shapes(self) -> int:
-        return len(self._counts)
+        return len(self._tallies)
 
-    def note(self, shape: Shape) -> None:
-        self._recent.append(shape)
-        self._counts[shape] += 1
+    def count_like(self, job: WaitingJob) -> int:
+        tally = self._tallies.get((job.task, job.spec.likeness))
+        return tally.count if tally else 0
+
+    def note(self, job: WaitingJob) -> None:
+        key = job.task, job.spec.likeness
+        if (tally := self._tallies.get(key)) is None:
+            tally = self._tallies[key] = _Tally(key, job.shape)
+        tally.count += 1
+        self._recent.append(tally)
         if len(self._recent) > REMEMBERED_JOBS:
             oldest = self._recent.popleft()
-            self._counts[oldest] -= 1
-            if not self._counts[oldest]:
-                del self._counts[oldest]
+            oldest.count -= 1
+            if not oldest.count:
+                del self._tallies[oldest.key]
 
     def summary(self, largest: Amounts) -> tuple[list[Kind], list[Kind]]:
         """Return a sample of the shapes, and of the average jobs of each task, rules and set of resources.
 
         The shares in each list add up to 1. Jobs that need nothing, or more than any node has, are left out.
         """
+        counts: Counter[Shape] = Counter()
+        for tally in self._tallies.values():
+            counts[tally.shape] += tally.count
         shapes: list[Kind] = []
         families: defaultdict[tuple[str, Rules, tuple[str, ...]], list[Kind]] = defaultdict(list)
         # In this order neighbours are alike, so one can stand for those around it.
-        for (task, items, rules), count in sorted(self._counts.items(), key=lambda each: _likeness(each[0])):
+        for (task, items, rules), count in sorted(counts.items(), key=lambda each: _neighbourly(each[0])):
             needs = dict(items)
             if needs and all(amount <= largest.get(name, 0) for name, amount in items):
                 # By count alone a rare large job would not matter, and by size alone little else would.
@@ -76,7 +94,7 @@ def average(kinds: Sequence[Kind]) -> Kind:
     return kinds[0]._replace(needs=needs, share=total)
 
 
-def _likeness(shape: Shape) -> tuple[object, ...]:
+def _neighbourly(shape: Shape) -> tuple[object, ...]:
     task, needs, rules = shape
     return rules.text, dict(needs).get("gpu", 0), needs, task
 

@@ -4,9 +4,14 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from allotment.model.config import Policy
+from allotment.model.config import ClusterConfig, Policy
 from allotment.model.quantities import Amounts
 from allotment.scheduler.placement.ledger import Ledger, Rows, Scores
+
+
+def policy_of(config: ClusterConfig, group: str | None, default: Policy) -> Policy:
+    settings = (config.groups or {}).get(group or "")
+    return (settings and settings.policy) or config.policy or default
 
 
 def _room(ledger: Ledger, rows: Rows, resources: Iterable[str]) -> Scores:

@@ -11,12 +11,15 @@ from allotment.model.quantities import MILLI, Amounts
 from allotment.model.records import WaitingJob
 from allotment.scheduler.placement.candidates import CandidateCache
 from allotment.scheduler.placement.ledger import Column, Ledger, Rows, Scores
-from allotment.scheduler.placement.mix import Mix
+from allotment.scheduler.placement.mix import REMEMBERED_JOBS, Mix
 from allotment.scheduler.placement.worth import Worth
 
 # Fewer jobs than this say little about those to come.
 ENOUGH_JOBS = 8
 MIN_SUMMARY_LIFE = 16
+# A burst on a cluster whose fullness is steady keeps a summary for up to this many more lives.
+MAX_EXTRA_LIVES = 7
+STEADY_FULLNESS = 0.02
 MAX_KEPT_LOSSES = 1_000_000
 MAX_KEPT_NEEDS = 1024
 
@@ -33,15 +36,19 @@ class Stranding:
         self._candidates = candidates
         self._mix = Mix()
         self._worth: Worth | None = None
-        self._events_left = 0
+        self._events_left = self._extra_lives = 0
+        self._fullness_then = 0.0
         self._kept: dict[tuple[tuple[str, int], ...], _Kept] = {}
 
     @property
     def has_seen_little(self) -> bool:
         return self._mix.jobs < ENOUGH_JOBS
 
+    def count_like(self, job: WaitingJob) -> int:
+        return self._mix.count_like(job)
+
     def note_arrival(self, job: WaitingJob) -> None:
-        self._mix.note(job.shape)
+        self._mix.note(job)
         self._events_left -= 1
 
     def note_placement(self) -> None:
@@ -52,24 +59,38 @@ class Stranding:
 
     def losses(self, needs: Amounts, rows: Rows) -> tuple[Scores, Column | None]:
         """Return each node's loss and, for a fraction of a GPU, the room on the device that it should take."""
-        if self._mix.shapes < 2:
-            # Wherever one of a uniform mix goes, there is room for exactly one fewer.
+        if not (worth := self.current_worth()):
             return np.zeros(len(rows)), None
-        worth, kept, now = self._current_worth(), self._kept_for(needs), self._ledger.fingerprint
+        kept, now = self._kept_for(needs), self._ledger.fingerprint
         if len(stale := rows[kept.fingerprint[rows] != now[rows]]):
             kept.loss[stale], kept.gap[stale] = worth.losses(needs, stale)
             kept.fingerprint[stale] = now[stale]
         return kept.loss[rows], kept.gap[rows] if 0 < needs.get("gpu", 0) < MILLI else None
 
-    def _current_worth(self) -> Worth:
+    def current_worth(self, in_a_burst: bool = False) -> Worth | None:
+        """Return None for a uniform mix: wherever one of its jobs goes, there is room for exactly one fewer."""
+        if self._mix.shapes < 2:
+            return None
         if self._worth is None or self._events_left <= 0:
-            self._worth = Worth(self._ledger, self._mix, self._candidates)
-            self._kept.clear()
-            # A summary costs time for each node and shape, so it lasts for as many jobs, each of which arrives and
-            # is placed. A young mix changes faster than that.
-            life = 2 * max(MIN_SUMMARY_LIFE, len(self._ledger.by_row), self._mix.shapes)
-            self._events_left = 1 if self.has_seen_little else min(life, self._mix.jobs)
+            self._renew(in_a_burst)
         return self._worth
+
+    def _renew(self, in_a_burst: bool) -> None:
+        ledger, mix = self._ledger, self._mix
+        ledger.flush()
+        fullness = float(ledger.fullness.mean())
+        steady = abs(fullness - self._fullness_then) < STEADY_FULLNESS
+        if self._worth and in_a_burst and steady and self._extra_lives:
+            self._extra_lives -= 1
+        else:
+            self._worth = Worth(ledger, mix, self._candidates)
+            self._kept.clear()
+            self._fullness_then = fullness
+            self._extra_lives = MAX_EXTRA_LIVES if mix.jobs == REMEMBERED_JOBS else 0
+        # A summary costs time for each node and shape, so it lasts for as many jobs, each of which arrives and is
+        # placed. A young mix changes faster than that.
+        life = 2 * max(MIN_SUMMARY_LIFE, len(ledger.by_row), mix.shapes)
+        self._events_left = 1 if self.has_seen_little else life if mix.jobs == REMEMBERED_JOBS else min(life, mix.jobs)
 
     def _kept_for(self, needs: Amounts) -> _Kept:
         key, nodes = tuple(needs.items()), len(self._ledger.by_row)

@@ -34,13 +34,14 @@ class Worth:
         shapes, averages = mix.summary(ledger.largest)
         shapes, averages = _merged(shapes, candidates, by_amount=True), _merged(averages, candidates, by_amount=False)
         kinds = [*shapes, *averages]
-        self._shapes, self._kinds, self._first_gap = len(shapes), len(kinds), len(ledger.free)
+        self._shapes, self._first_gap = len(shapes), len(ledger.free)
         self._per_unit = {
             at: np.array([[1 / kind.needs[resource] if resource in kind.needs else np.inf] for kind in kinds])
             for at, resource in enumerate(ledger.free)
             if any(resource in kind.needs for kind in kinds)
         }
         gpus, self._gpu_of_shape = np.unique([kind.needs.get("gpu", 0) for kind in shapes], return_inverse=True)
+        self._wants_gpus = bool(gpus.any())
         self._per_gap = np.array([1 / gpu if 0 < gpu < MILLI else 0 for gpu in gpus])[:, None, None]
         self._per_device = np.array([MILLI / gpu if gpu >= MILLI else 0 if gpu else np.inf for gpu in gpus])[:, None]
 
@@ -53,6 +54,7 @@ class Worth:
         supply = 1 + sizes * (copies * (allowed & ledger.open)).sum(axis=1)
         scarcity = (supply.max(initial=1) / supply) ** SCARCITY_POWER
         self._weights = allowed * (shares * sizes * scarcity / (PRECISION * shares @ sizes))[:, None]
+        self._is_one_audience = len(set(self._audience.tolist())) == 1
         self._worth = (copies * self._weights).sum(axis=0)
         self._valued_at = ledger.fingerprint.copy()
 
@@ -61,29 +63,32 @@ class Worth:
 
         The nodes must have room for the job.
         """
-        if len(rows) < MANY_NODES:
-            return self._losses(needs, rows)
-        states = self._ledger.fingerprint[rows] ^ self._audience[rows]
-        _, firsts, alike = np.unique(states, return_index=True, return_inverse=True)
-        losses, gaps = self._losses(needs, rows[firsts])
+        ledger = self._ledger
+        alike: Rows | slice = slice(None)
+        if len(rows) >= MANY_NODES:
+            states = ledger.fingerprint[rows] ^ self._audience[rows]
+            _, firsts, alike = np.unique(states, return_index=True, return_inverse=True)
+            rows = rows[firsts]
+        amounts = np.array([[needs.get(resource, 0)] for resource in ledger.free], np.int64).reshape(-1, 1)
+        losses, gaps = self.paired_losses(amounts, np.full(len(rows), needs.get("gpu", 0)), rows)
         return losses[alike], gaps[alike]
 
-    def _losses(self, needs: Amounts, rows: Rows) -> tuple[Scores, Column]:
-        ledger, gpu = self._ledger, needs.get("gpu", 0)
-        after = ledger.state.take(rows, axis=1)
-        after[: self._first_gap] -= np.array([needs.get(resource, 0) for resource in ledger.free], np.int64)[:, None]
-        if not 0 < gpu < MILLI:
-            after[EMPTY_DEVICES] -= gpu // MILLI
+    def paired_losses(self, needs: Column, gpus: Column, rows: Rows) -> tuple[Scores, Column]:
+        """The same with a job for each node, whose `needs` have a row for each resource. All or none are fractions."""
+        after = self._ledger.state.take(rows, axis=1)
+        after[: self._first_gap] -= needs
+        if not (len(rows) and 0 < gpus[0] < MILLI):
+            after[EMPTY_DEVICES] -= gpus // MILLI
             return self._loss(rows, after), after[EMPTY_GAP]
         # A trial for each distinct gap that holds the fraction, that of an empty device included.
         gaps = after[self._first_gap : EMPTY_DEVICES]
-        usable = gaps >= gpu
+        usable = gaps >= gpus
         usable[1:] &= gaps[1:] != gaps[:-1]
         device, node = usable.nonzero()
         trials = after.take(node, axis=1)
         # A device that stops being empty becomes one more gap, and there is always room for that in the first.
         opened = device == len(gaps) - 1
-        trials[self._first_gap + device * ~opened, np.arange(len(node))] = gaps[device, node] - gpu
+        trials[self._first_gap + device * ~opened, np.arange(len(node))] = gaps[device, node] - gpus[node]
         trials[EMPTY_DEVICES] -= opened
         losses = np.full(gaps.shape, np.inf)
         losses[device, node] = self._loss(rows[node], trials)
@@ -96,7 +101,10 @@ class Worth:
         ledger = self._ledger
         (changed,) = (self._valued_at != ledger.fingerprint).nonzero()
         copies = self._copies(np.concatenate((after, ledger.state.take(changed, axis=1)), axis=1))
-        worth = np.einsum("kn,kn->n", copies, self._weights.take(np.concatenate((rows, changed)), axis=1))
+        if self._is_one_audience:
+            worth = np.einsum("kn,k->n", copies, self._weights[:, 0])
+        else:
+            worth = np.einsum("kn,kn->n", copies, self._weights.take(np.concatenate((rows, changed)), axis=1))
         self._worth[changed], self._valued_at[changed] = worth[len(rows) :], ledger.fingerprint[changed]
         losses: Scores = np.floor(self._worth[rows] - worth[: len(rows)] + OFF_ROUND_NUMBERS)
         return losses
@@ -105,14 +113,16 @@ class Worth:
         """Count the jobs of each kind that nodes in these states could hold."""
         # Half a unit keeps an exact fit from being rounded down, and 0 from meeting infinity.
         room = np.maximum(state + 0.5, 0.5)
-        copies = np.full((self._kinds, state.shape[1]), np.inf)
-        for at, per_unit in self._per_unit.items():
-            np.minimum(copies, per_unit * room[at], out=copies)
-        slices = np.floor(self._per_gap * room[self._first_gap : EMPTY_DEVICES])
-        slices[:, -1] *= state[EMPTY_DEVICES]
-        on_devices = slices.sum(axis=1) + np.floor(self._per_device * room[EMPTY_DEVICES])
+        by_resource = (per_unit * room[at] for at, per_unit in self._per_unit.items())
+        copies = next(by_resource, room[:0])
+        for limit in by_resource:
+            np.minimum(copies, limit, out=copies)
         shapes = copies[: self._shapes]
-        np.minimum(shapes, on_devices.take(self._gpu_of_shape, axis=0), out=shapes)
+        if self._wants_gpus:
+            slices = np.floor(self._per_gap * room[self._first_gap : EMPTY_DEVICES])
+            slices[:, -1] *= state[EMPTY_DEVICES]
+            on_devices = slices.sum(axis=1) + np.floor(self._per_device * room[EMPTY_DEVICES])
+            np.minimum(shapes, on_devices.take(self._gpu_of_shape, axis=0), out=shapes)
         shapes *= shapes >= 1
         return copies
 

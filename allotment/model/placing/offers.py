@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from allotment.model.placing.occupancy import Occupancy
 from allotment.model.placing.room import Room
@@ -14,13 +14,12 @@ from allotment.model.records import Booking, Choice, Role, WaitingJob
 CONTROLLERS_TRIED = 3
 
 
-@dataclass(frozen=True, slots=True)
-class Offer:
+class Offer(NamedTuple):
     """`gap` is the room on the GPU device that the policy would give a fraction."""
 
     room: Room
     oversize: bool = False
-    choice: Choice = field(default_factory=Choice)
+    choice: Choice = Choice()
     gap: int | None = None
 
 
@@ -31,10 +30,13 @@ def any_offers(cluster: Occupancy, job: WaitingJob, among: Sequence[Room] | None
             yield Offer(room, oversize=job.spec.rules.oversize and bool(first_miss(FITTING, cluster, job, room)))
 
 
-def bookings_for(cluster: Occupancy, job: WaitingJob, offer: Offer, booking_id: str) -> list[Booking]:
-    """Return the distinct ways to take an offer, the best first."""
+def bookings_for(cluster: Occupancy, job: WaitingJob, offer: Offer, booking_id: str, **when: Any) -> list[Booking]:
+    """Return the distinct ways to take an offer, the best first. `when` has more fields for each booking."""
     room, spec, cost = offer.room, job.spec, cluster.control_cost
     need = spec.needs.get("gpu", 0)
+    gang = job.gang.id if job.gang else None
+    if not need and not cost:
+        return [Booking.of(job, booking_id, room.name, oversize=offer.oversize, gang=gang, **when)]
     if offer.oversize:
         need = min(need, len(room.devices) * MILLI)
     controllers: list[str | None] = [room.name if cost else None]
@@ -57,7 +59,8 @@ def bookings_for(cluster: Occupancy, job: WaitingJob, offer: Offer, booking_id: 
             controller=controller,
             control_cost=cost,
             oversize=offer.oversize,
-            gang=job.gang.id if job.gang else None,
+            gang=gang,
+            **when,
         )
         for gpus in devices
         for controller in controllers

@@ -1,0 +1,118 @@
+"""The board, which ranks nodes for a burst of jobs, against the rules and the exact ranking."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+from itertools import count
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from allotment.model.config import Policy
+from allotment.model.placing.explain import explain_choice
+from allotment.model.placing.offers import any_offers, bookings_for
+from allotment.model.placing.rules import miss_on
+from allotment.model.records import NodeState
+from allotment.scheduler.placement import board, bursts
+from allotment.scheduler.placement.chooser import Chooser
+from allotment.scheduler.placement.ledger import Ledger
+from tests.builders import config, job, node
+from tests.test_placement_fit import random_cluster, random_jobs
+
+
+class Rig:
+    """A chooser and its ledger, used as the engine uses them."""
+
+    def __init__(self, nodes, shapes, **settings):
+        self.ledger, self._ids = Ledger(), map(str, count())
+        self.ledger.set_config(config(**settings))
+        for each in nodes:
+            self.ledger.set_node(each)
+        self.ledger.refresh()
+        self.chooser = Chooser(self.ledger, Policy.FIT)
+        for each in shapes * bursts.MIN_JOBS_OF_A_SHAPE:
+            self.chooser.note_arrival(each)
+
+    def place(self, job):
+        if offer := self.chooser.best(job):
+            assert not miss_on(self.ledger, job, offer.room)
+            self.ledger.book(bookings_for(self.ledger, job, offer, next(self._ids))[0])
+            self.chooser.note_placement(offer.room)
+        return offer
+
+
+@pytest.fixture(scope="module")
+def small_bursts():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bursts, "MIN_NODES", 1)
+        patch.setattr(bursts, "MIN_PLACEMENTS_A_CYCLE", 0)
+        patch.setattr(board, "NODES_PER_ABSENCE", 2)
+        patch.setattr(board, "PAIRS_AT_ONCE", 7)
+        yield
+
+
+def test_only_a_burst_on_a_large_cluster_is_ranked_in_batches_and_it_spreads_uniform_jobs():
+    small, plain = job("small"), [node(f"n{n}", cpu=8) for n in range(bursts.MIN_NODES)]
+    rig = Rig(plain, [small])
+    offers = [rig.place(small) for _ in range(2 * len(plain))]
+    exact = bursts.MIN_PLACEMENTS_A_CYCLE
+    assert [offer.choice.decided_by == "burst" for offer in offers] == [n >= exact for n in range(len(offers))]
+    assert set(Counter(offer.room for offer in offers).values()) == {2}
+    assert explain_choice(offers[-1].choice) == "the policy fit ranked it first, in a burst of jobs"
+    for _ in range(40):
+        rig.chooser.begin_cycle()
+    assert rig.place(small).choice.decided_by != "burst"
+    rig = Rig(plain[1:], [small])
+    assert "burst" not in {rig.place(small).choice.decided_by for _ in range(2 * exact)}
+
+
+@pytest.mark.usefixtures("small_bursts")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"prefer": {"node": "b", "score": 1}},
+        {"apart": "k"},
+        {"oversize": True},
+        {"groups": ["g", "h"]},
+        {"groups": "h"},
+    ],
+    ids=str,
+)
+def test_jobs_that_one_rank_cannot_describe_are_placed_exactly(options):
+    special = job("j", **options)
+    rig = Rig([node(name, cpu=8, groups="gh") for name in "ab"], [special], groups={"h": {"policy": "pack"}})
+    assert rig.place(special).choice.decided_by != "burst"
+
+
+@pytest.mark.usefixtures("small_bursts")
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(st.integers(0, 10**6), st.sampled_from([{}, {"groups": {"g": {"match": {"model": "x"}, "max_jobs": 3}}}]))
+def test_a_burst_breaks_no_rule_and_refuses_no_job_that_fits(seed, settings):
+    chance = random.Random(seed)
+    nodes, shapes = random_cluster(chance, 6), [*random_jobs(chance, 8), job("alone", exclusive="k")]
+    rig = Rig(nodes, shapes, **settings)
+    ledger, how = rig.ledger, set()
+    for each in chance.choices(shapes, k=80):
+        if offer := rig.place(each):
+            how.add(offer.choice.decided_by)
+        else:
+            assert not any(any_offers(ledger, each))
+        assert all(load <= room.device_size for room in ledger.by_row for load in room.devices)
+        if ledger.bookings and chance.random() < 0.3:
+            ledger.release(chance.choice(list(ledger.bookings.values())))
+        if chance.random() < 0.1:
+            ledger.set_node(replace(chance.choice(nodes), state=chance.choice([NodeState.READY, NodeState.CORDONED])))
+    assert "burst" in how
+
+
+@pytest.mark.usefixtures("small_bursts")
+@pytest.mark.parametrize("seed", range(5))
+def test_with_no_node_sitting_out_the_board_agrees_with_the_exact_ranking(monkeypatch, seed):
+    monkeypatch.setattr(board, "NODES_PER_ABSENCE", 8)
+    chance = random.Random(seed)
+    shapes = [each for each in random_jobs(chance, 8) if each.spec.needs]
+    rig = Rig(random_cluster(chance, 8), shapes)
+    for each in chance.choices(shapes, k=50):
+        exact, offer = next(rig.chooser.offers(each), None), rig.place(each)
+        assert (offer and (offer.room, offer.gap)) == (exact and (exact.room, exact.gap))
