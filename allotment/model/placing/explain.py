@@ -149,6 +149,7 @@ def explain_choice(choice: Choice) -> str:
         "turn": f"it tied with {rival} under the policy {choice.policy}, and had gone longer without a new job",
         "name": f"it tied with {rival} under the policy {choice.policy}, and comes first by name",
         "burst": f"the policy {choice.policy} ranked it first{among}, in a burst of jobs",
+        "succession": "it was next in line when a job like it ended there, and took over that job's room",
         "oversize": f"no node{among} had room, and it was the largest idle one",
     }
     return words[choice.decided_by]
