@@ -1,6 +1,7 @@
 """Write the JSON Schema of job files, from the models. Run it after changing one: python scripts/file_schema.py"""
 
 import json
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,9 @@ from pydantic.json_schema import JsonSchemaValue as Schema
 
 from allotment.model.config import ClusterConfig
 from allotment.model.file_entries import JobEntry, NodeEntry
+from allotment.model.rollouts.request import RolloutRequest
+from allotment.model.service_placing.entries import ServiceEntry
+from allotment.model.workflows import WorkflowRequest
 
 PATH = Path(__file__).resolve().parent.parent / "docs/allotment.schema.json"
 
@@ -29,11 +33,21 @@ _KEYWORDS = {
 }
 
 
+class Workflow(WorkflowRequest):
+    """Jobs that run as one, with one verdict. An entry that has `jobs` of its own is a nested workflow."""
+
+    jobs: list["JobEntry | Workflow"] = Field(min_length=1)
+
+
 class File(ClusterConfig):
-    """A file for `allot apply` or `allot plan`."""
+    """A file for `allot apply`, `plan` or `simulate`."""
 
     nodes: list[NodeEntry] | None = Field(None, description="For plan: nodes to use in place of the live cluster's.")
     jobs: list[JobEntry] | None = Field(None, description="Jobs, in the order of submission.")
+    workflows: list[Workflow] | None = Field(None, description="Jobs that run as one.")
+    rollouts: list[RolloutRequest] | None = Field(None, description="Steps over many targets.")
+    services: list[ServiceEntry] | None = Field(None, description="Work that is kept running.")
+    tickets: dict[str, bool] | None = Field(None, description="Whether each ticket is held.")
 
 
 def _any_case(words: list[str]) -> Schema:
@@ -45,6 +59,10 @@ def _one_or_many(many: Schema) -> Schema:
     return {"anyOf": [many["items"], many]}
 
 
+def _texts_or_mappings(many: Schema) -> Schema:
+    return _one_or_many(many | {"items": {"anyOf": [_TEXT, many["items"]]}})
+
+
 def _or_percentage(number: Schema) -> Schema:
     return {"anyOf": [number, {"type": "string", "pattern": rf"^{_NUMBER}%\s*$"}]}
 
@@ -52,7 +70,10 @@ def _or_percentage(number: Schema) -> Schema:
 # What each validator that runs before a field's own type lets people write besides.
 _WIDENINGS: dict[str, Callable[[Schema], Schema]] = {
     "listed": _one_or_many,
-    "_as_domains": lambda many: _one_or_many(many | {"items": {"anyOf": [_TEXT, many["items"]]}}),
+    "_as_domains": _texts_or_mappings,
+    "_as_parents": _texts_or_mappings,
+    "_as_budget": lambda budget: {"anyOf": [_or_percentage({"type": "integer"}), budget]},
+    "parse_rate": lambda _: {"type": ["number", "string"], "minimum": 0},
     "_spell_out": lambda conditions: {"anyOf": [_TEXT, {"type": "array", "items": _TEXT, "minItems": 1}, conditions]},
     "_as_fraction": _or_percentage,
     "_without_percent_sign": _or_percentage,
@@ -106,12 +127,23 @@ class _AsWritten(GenerateJsonSchema):
         return False
 
 
+def _share_repeated_fields(definitions: dict[str, Schema]) -> None:
+    """Jobs, steps and services have many fields in common, which are then written once."""
+    models = [model["properties"] for model in definitions.values() if "properties" in model]
+    uses = Counter((name, json.dumps(field)) for fields in models for name, field in fields.items())
+    for fields in models:
+        for name, field in fields.items():
+            if uses[name, json.dumps(field)] > 2 and definitions.setdefault(f"field-{name}", field) == field:
+                fields[name] = {"$ref": f"#/definitions/field-{name}"}
+
+
 def schema_text() -> str:
     schema = File.model_json_schema(schema_generator=_AsWritten, ref_template="#/definitions/{model}")
     schema["definitions"] = schema.pop("$defs")
+    _share_repeated_fields(schema["definitions"])
     # Draft 7 is the one that every editor reads.
     head = {"$schema": "http://json-schema.org/draft-07/schema#"}
-    return json.dumps(head | schema | {"title": "Allotment file"}, indent=2) + "\n"
+    return json.dumps(head | schema | {"title": "Allotment file"}, indent=1) + "\n"
 
 
 if __name__ == "__main__":

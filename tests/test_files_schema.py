@@ -31,6 +31,9 @@ def test_the_schema_is_current_and_valid():
         "jobs: [{apart: db, together: [a, {key: b, level: rack}], exclusive: {key: c}, gang: {key: g, size: 2}}]",
         "jobs: [{require: {a: T4, b: [T4, 1.10], c: no, d: {not: x, min: 2}}, prefer: {node: n1, score: -5}}]",
         "jobs: [{running_on: n1, gpus: 0, runs_on: Control, retry_node: other, mutex: null}]",
+        "tenants: {a: {weight: 2, quota: {gpu: 8}}}\nlimits: {api: {concurrent: 4, rate: 5/s}}\ntickets: {site: yes}",
+        "services: [{name: db, task: t, replicas: all, colocate: {with: c, rule: apart}}, {name: c, task: t}]",
+        "rollouts: [{name: r, targets: [a], serial: [1, 25%], failure_budget: 10%, steps: [{task: t, tags: x}]}]",
         "nodes: [{name: 1, labels: {v: 1.10, s: no}, state: lost, standby: {cpu: 10%}, overcommit: {cpu: 2}}]",
     ],
 )
