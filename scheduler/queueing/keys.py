@@ -1,6 +1,7 @@
 """Who waits for each key and each limit. A waiter is out of its shape's line, so it blocks no other job."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Literal, NamedTuple
@@ -24,8 +25,20 @@ def gates_of(job: WaitingJob) -> list[Gate]:
 
 
 def _takes(job: WaitingJob, gate: Gate) -> bool:
-    """A gang is left out, as its members' turns could cross with those of another job."""
-    return not job.gang and (gate.kind == "limit" or gate.key in job.spec.holds)
+    return gate.kind == "limit" or gate.key in job.spec.holds
+
+
+def _wanted(members: Sequence[WaitingJob]) -> dict[Gate, int]:
+    """How many places a gang needs at each of its gates."""
+    counts = Counter(gate for member in members for gate in gates_of(member))
+    return {gate: count if gate.kind == "limit" else 1 for gate, count in counts.items()}
+
+
+class _GangTurn(NamedTuple):
+    """A gang has one rank at all of its gates, so its turns cannot cross with those of another job."""
+
+    first: WaitingJob
+    places: int
 
 
 class _LinesByGate:
@@ -60,6 +73,7 @@ class Keys:
         self._waiters = _LinesByGate()
         self._contenders = _LinesByGate()
         self._kept_for: dict[Gate, str] = {}
+        self._gang_turns: dict[Gate, _GangTurn] = {}
 
     @property
     def turns(self) -> dict[str, str]:
@@ -85,7 +99,7 @@ class Keys:
 
     def contend(self, job: WaitingJob) -> None:
         for gate in gates_of(job):
-            if _takes(job, gate):
+            if _takes(job, gate) and not job.gang:
                 self._contenders.add(gate, job)
 
     def withdraw(self, job: WaitingJob) -> None:
@@ -94,6 +108,8 @@ class Keys:
             self._waiters.discard(gate, job)
             if self._kept_for.get(gate) == job.id:
                 del self._kept_for[gate]
+            if job.gang and (turn := self._gang_turns.get(gate)) and line_name(turn.first) == job.gang.id:
+                del self._gang_turns[gate]
 
     def park(self, gate: Gate, job: WaitingJob, keeps_turns: bool) -> None:
         """Without `keeps_turns`, a job that needs two busy keys might never find both free."""
@@ -104,21 +120,38 @@ class Keys:
     def blocker(self, job: WaitingJob, now: float) -> Gate | None:
         return next((gate for gate in gates_of(job) if self._blocks(gate, job, now)), None)
 
-    def gang_blocker(self, members: Sequence[WaitingJob], now: float) -> Gate | None:
-        gates = [gate for member in members for gate in gates_of(member)]
-        for gate in dict.fromkeys(gates):
-            wanted = gates.count(gate) if gate.kind == "limit" else 1
-            if self._places(gate) < wanted or not self._has_token(gate, now):
-                return gate
-        return None
+    def has_places(self, job: WaitingJob) -> bool:
+        """Say whether its gates would let it by, rates aside."""
+        return all(self._places(gate) > 0 and not self._is_kept_from(gate, job) for gate in gates_of(job))
 
-    def call_next(self, gate: Gate, now: float) -> list[WaitingJob]:
-        """Unpark the first waiter of each line that may now pass: one that fits nowhere must not stop the rest."""
+    def gang_blocker(self, members: Sequence[WaitingJob], now: float) -> Gate | None:
+        wanted = _wanted(members)
+        return next((g for g in wanted if self._places(g) < wanted[g] or not self._has_token(g, now)), None)
+
+    def lacks_turn(self, members: Sequence[WaitingJob]) -> bool:
+        """Say whether a gang is the first in order at a gate that is not yet kept for it."""
+        return any(self._is_first_gang(gate, members[0]) for gate in _wanted(members))
+
+    def keep_for_gang(self, members: Sequence[WaitingJob]) -> None:
+        for gate, places in _wanted(members).items():
+            if self._is_first_gang(gate, members[0]):
+                self._gang_turns[gate] = _GangTurn(members[0], places)
+
+    def forget_gangs(self) -> None:
+        self._gang_turns.clear()
+
+    def call_next(self, gate: Gate, now: float) -> Iterator[WaitingJob]:
+        """Unpark the first waiter of each line that may now pass: one that fits nowhere must not stop the rest.
+
+        The caller has each one contend before it takes the next, so a single place calls only the job that it is for.
+        """
         self._kept_for.pop(gate, None)
-        called = [job for job in self._waiters.firsts(gate) if not self._blocks(gate, job, now)]
-        for job in called:
-            self._waiters.discard(gate, job)
-        return called
+        if gate not in self._waiters.lines or self._places(gate) <= 0 or not self._has_token(gate, now):
+            return
+        for job in sorted(self._waiters.firsts(gate), key=rank):
+            if not ((gate in self._kept_for and _takes(job, gate)) or self._is_kept_from(gate, job)):
+                self._waiters.discard(gate, job)
+                yield job
 
     def top_priority(self, key: str) -> float:
         """The highest priority that waits for a key, which its holders inherit."""
@@ -131,13 +164,21 @@ class Keys:
         limit = limit_of(self._cluster.config, gate.key) if gate.kind == "limit" else None
         return not (limit and limit.rate) or self._rates.has_token(LIMIT_RATE + gate.key, limit.rate, now)
 
+    def _is_first_gang(self, gate: Gate, first: WaitingJob) -> bool:
+        return gate not in self._gang_turns or rank(first) < rank(self._gang_turns[gate].first)
+
     def _blocks(self, gate: Gate, job: WaitingJob, now: float) -> bool:
-        places = self._places(gate)
-        if places <= 0 or not self._has_token(gate, now):
-            return True
-        if places > 1 or not _takes(job, gate):
+        return self._places(gate) <= 0 or not self._has_token(gate, now) or self._is_kept_from(gate, job)
+
+    def _is_kept_from(self, gate: Gate, job: WaitingJob) -> bool:
+        if job.gang or not _takes(job, gate):
             return False
-        earlier = sorted((other for other in self._contenders.firsts(gate) if rank(other) < rank(job)), key=rank)
-        if first := next(filter(self._could_run, earlier), None):
+        places, first = self._places(gate), None
+        if (turn := self._gang_turns.get(gate)) and places <= turn.places and rank(turn.first) < rank(job):
+            first = turn.first
+        elif places <= 1:
+            earlier = sorted((other for other in self._contenders.firsts(gate) if rank(other) < rank(job)), key=rank)
+            first = next(filter(self._could_run, earlier), None)
+        if first:
             self._kept_for[gate] = first.id
         return first is not None

@@ -62,6 +62,8 @@ class Shares:
 
     def _share(self, tenant: str, reserved: Counter[str] | None = None) -> float:
         use, jobs = self._cluster.tenant_use.get(tenant, {}), len(self._cluster.of_tenant.get(tenant, ()))
+        if not jobs and not reserved:
+            return 0.0
         if reserved:
             use = reserved + Counter(use)
         return self._dominant(use, jobs) / self._weight(tenant)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from allotment.model.placing.allowances import never_admitting, rates_of, within_quotas
+from allotment.model.placing.allowances import never_admitting, next_token, rates_of, within_quotas
 from allotment.model.records import Preemption, WaitingJob
 from allotment.scheduler.placement.ledger import Ledger
 from allotment.scheduler.queueing.backlog import Backlog
@@ -12,6 +12,10 @@ from allotment.scheduler.queueing.reach import Reach
 from allotment.scheduler.queueing.shapes import ShapeLine, Until
 from allotment.scheduler.reserving.claimants import Claimants
 from allotment.scheduler.reserving.reservations import Reservations
+
+# A reservation outlasts a wait for a token by this long, or the jobs that share its rate would always undo it.
+TOKEN_PATIENCE = 60.0
+MAX_UNFIT_GANGS = 4096
 
 
 def jobs_at_front(line: ShapeLine) -> list[WaitingJob]:
@@ -35,6 +39,7 @@ class Claims:
         self._estimates = estimates
         self._reservations = reservations
         self._claimants = claimants
+        self._unfit_gangs: set[str] = set()
 
     @property
     def lowest_preemptible(self) -> float:
@@ -42,6 +47,7 @@ class Claims:
 
     def refuse(self, line: ShapeLine, until: Until, reason: str, now: float) -> list[Preemption]:
         job = line.first
+        self._reservations.renew(job)
         may_preempt = job.priority > self.lowest_preemptible and self._could_start(jobs := jobs_at_front(line), now)
         if may_preempt and (preemptions := self._reservations.preempt_for(jobs, now)) is not None:
             if self._goes_alone(line):
@@ -67,6 +73,36 @@ class Claims:
                     self._queues.set_apart(jobs[0])
                     self._park(line, until, reason)
                 self._park(self._queues.line_of(jobs[0]), until, reason)
+
+    def gated(self, job: WaitingJob, now: float) -> None:
+        """A job waits for something other than room, so it keeps none, unless that is only a token that is near."""
+        if job not in self._reservations:
+            return
+        clocks, rates = self._backlog.rates.clocks, rates_of(self._ledger, job)
+        due = max((next_token(clocks, name, rate) for name, rate in rates.items()), default=now)
+        if now < due <= now + TOKEN_PATIENCE and self._backlog.keys.has_places(job):
+            self._reservations.lapse_by(job, math.nextafter(now + TOKEN_PATIENCE, math.inf))
+        else:
+            self._reservations.drop(job.id)
+
+    def keep_turn(self, members: Sequence[WaitingJob], now: float) -> None:
+        """Keep a gang's keys and places for it as they free, if it could then start."""
+        keys, gang = self._backlog.keys, members[0].gang
+        if gang and gang.id not in self._unfit_gangs and keys.lacks_turn(members):
+            if self._could_start(members, now) and self._reservations.could_ever_place(members, now):
+                keys.keep_for_gang(members)
+            elif len(self._unfit_gangs) < MAX_UNFIT_GANGS:
+                self._unfit_gangs.add(gang.id)
+
+    def forget_nodes(self) -> None:
+        self._unfit_gangs.clear()
+        self._backlog.keys.forget_gangs()
+
+    def note_shorter(self, task: str) -> None:
+        """A task's estimate is new or has fallen, so its lines may now fit in reserved room."""
+        for line in self._queues.lines.values():
+            if line.parked is Until.ROOM and line.first.task == task:
+                self._park(line, Until.ROOM, line.reason)
 
     def _park(self, line: ShapeLine, until: Until, reason: str) -> None:
         job, reserved = line.first, line.first in self._reservations

@@ -1,12 +1,15 @@
 """Room that is kept for a job or a gang, and who may use it meanwhile."""
 
-from collections.abc import Sequence
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from allotment.model.placing.forecast import Opening, coexists, supposing
 from allotment.model.placing.occupancy import Occupancy
 from allotment.model.placing.room import GroupUse
+from allotment.model.quantities import Amounts
 from allotment.model.records import Booking, WaitingJob
 from allotment.scheduler.queueing.line import precedence
 
@@ -21,6 +24,7 @@ class Reservation:
     start: float | None = None
     guess: float = 0.0
     chosen_at: float = 0.0
+    lapses_at: float = math.inf
     stale: bool = False
     nodes: set[str] = field(default_factory=set)
     groups: set[GroupUse] = field(default_factory=set)
@@ -84,6 +88,17 @@ class Reservation:
 
     def _ends_in_time(self, booking: Booking, length: float | None, now: float) -> bool:
         return bool(length and not booking.endless and self.start is not None and now + length <= self.start)
+
+
+def spare_on(name: str, free: Amounts, here: Sequence[Reservation], gone: Iterable[Booking] = ()) -> Counter[str]:
+    """What is left on a node once its reservations have started, and the `gone` bookings have ended as well."""
+    spare = Counter(free)
+    awaited = (booking for each in here for booking in each.opening.awaited)
+    for booking in {b.id: b for b in (*awaited, *gone) if b.node == name}.values():
+        spare.update(booking.needs)
+    for booking in (booking for each in here for booking in each.opening.bookings if booking.node == name):
+        spare.subtract(booking.needs)
+    return spare
 
 
 def delayed_by(booking: Booking, reservations: Sequence[Reservation], cluster: Occupancy) -> list[Reservation]:
