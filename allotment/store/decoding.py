@@ -1,6 +1,7 @@
 """Turn what Redis returns into records."""
 
 import json
+import sys
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -45,7 +46,7 @@ def waiting_job(fields: Fields) -> WaitingJob:
     version = int(fields["version"])
     return WaitingJob(
         id=fields["id"],
-        task=fields["task"],
+        task=sys.intern(fields["task"]),
         spec=parse_spec(fields["spec"], fields.get("last_node")),
         order=int(fields.get("order", version)),
         version=version,
@@ -53,7 +54,7 @@ def waiting_job(fields: Fields) -> WaitingJob:
         expires_at=int(fields["expires_at"]) / 1000 if "expires_at" in fields else None,
         resolved="unresolved" not in fields,
         gang=GangSeat(fields["gang"], int(fields.get("quorum", 0))) if "gang" in fields else None,
-        owner=fields.get("owner"),
+        owner=sys.intern(fields["owner"]) if "owner" in fields else None,
         after=Awaited.of_record(fields),
     )
 
@@ -98,8 +99,20 @@ def choice(fields: Fields) -> Choice:
     return Choice(*json.loads(fields.get("choice", "[]")))
 
 
+def events(first: int, raw: Mapping[bytes, bytes]) -> Sequence[Event]:
+    """Read an entry of the stream, whose events are numbered from `first`."""
+    if raw[b"kind"] != b"arrived":
+        return [event(first, raw)]
+    task, spec = sys.intern(raw[b"task"].decode()), parse_spec(raw[b"spec"].decode(), None)
+    ready_at = int(raw[b"ready_at"]) / 1000
+    expires_at = int(raw[b"expires_at"]) / 1000 if b"expires_at" in raw else None
+    numbered = enumerate(json.loads(raw[b"ids"]), first)
+    return [WaitingJob(job_id, task, spec, number, number, ready_at, expires_at) for number, job_id in numbered]
+
+
 def event(number: int, raw: Mapping[bytes, bytes]) -> Event:
-    fields = fields_of(raw) | {"version": str(number)}
+    fields = fields_of(raw)
+    fields["version"] = str(number)
     match fields["kind"]:
         case "waiting":
             return waiting_job(fields)

@@ -5,10 +5,11 @@ local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
 -- A dispatcher that finds a gap in the events rebuilds itself, so the oldest may be dropped.
-local MAX_EVENTS = 100000
+local MAX_EVENTS = '100000'
 
-local function key(...)
-  return prefix .. table.concat({...}, ':')
+local function key(kind, name, more)
+  if more then return prefix .. kind .. ':' .. name .. ':' .. more end
+  return name and prefix .. kind .. ':' .. name or prefix .. kind
 end
 
 local function blob(index)
@@ -46,10 +47,11 @@ local function write(name, record, changes)
   if #removed > 0 then redis.call('HDEL', name, unpack(removed)) end
 end
 
--- Events are numbered without gaps. Returns the number.
-local function emit(kind, fields)
-  local number = redis.call('INCR', key('event-count'))
-  if number == 1 then redis.call('SET', key('format'), FORMAT_VERSION, 'NX') end
+-- Events are numbered without gaps. An entry that stands for `count` events has the last number. Returns the number.
+local function emit(kind, fields, count)
+  count = count or 1
+  local number = redis.call('INCRBY', key('event-count'), count == 1 and '1' or count)
+  if number == count then redis.call('SET', key('format'), FORMAT_VERSION, 'NX') end
   redis.call('XADD', key('events'), 'MAXLEN', '~', MAX_EVENTS, string.format('%d-0', number),
     'kind', kind, 'at', now, unpack(flatten(fields)))
   return number
