@@ -17,13 +17,15 @@ from allotment.broker_config.settings import Settings
 from allotment.broker_config.tls import is_unverified_redis
 from allotment.broker_config.urls import error_text
 from allotment.model.errors import AllotmentError, Unavailable
-from allotment.store.scripts import FORMAT_VERSION, source
+from allotment.store.calls import ScriptCaller
+from allotment.store.scripts import FORMAT_VERSION
 
 T = TypeVar("T")
 
 MAX_BLOCK = 30.0  # A blocking read ends this often, which is how a silently dead connection is found.
 OLDEST_REDIS = (6, 2)
 _PASSING_REFUSALS = ("BUSY", "MASTERDOWN", "MISCONF", "NOREPLICAS", "UNBLOCKED", "OOM")
+_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 _CLUSTER_ERRORS = (redis.exceptions.MovedError, redis.exceptions.ClusterDownError)
 
 
@@ -36,7 +38,7 @@ class Store:
         self._prefix = key_prefix(settings.namespace)
         self._redis: Any = address.connect(settings.redis_timeout)
         self._blocking_redis: Any = address.connect(settings.redis_timeout, block=MAX_BLOCK)
-        self._scripts: dict[str, Any] = {}
+        self._scripts = ScriptCaller(self._redis.connection_pool)
         self._checked = False
 
     @classmethod
@@ -63,12 +65,10 @@ class Store:
             raise self._translate(error) from None
 
     def run(self, script: str, fields: dict[str, Any], blobs: Sequence[bytes] = ()) -> Any:
-        if script not in self._scripts:
-            self._scripts[script] = self._redis.register_script(source(script))
         # Lua's JSON parser refuses the escapes of lone surrogates, which an error's text may hold.
-        encoded = json.dumps(without_none(fields), ensure_ascii=False).encode(errors="replace")
+        encoded = _to_json(without_none(fields)).encode(errors="replace")
         with self.redis():
-            return self._scripts[script](args=[self._prefix, encoded, *blobs])
+            return self._scripts.call(script, [self._prefix.encode(), encoded, *blobs])
 
     def wait_for_inbox(self, inbox: str, timeout: float = MAX_BLOCK) -> str | None:
         with self.redis(blocking=True) as client:

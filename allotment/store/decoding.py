@@ -24,6 +24,7 @@ from allotment.model.records import (
     NodeState,
     Notice,
     Preemption,
+    Succession,
     WaitingJob,
 )
 from allotment.model.spec import parse_spec
@@ -122,6 +123,8 @@ def event(number: int, raw: Mapping[bytes, bytes]) -> Event:
             return booking(fields["id"], fields["node"], fields)
         case "released":
             return BookingReleased(fields["id"])
+        case "succession":
+            return Succession(fields["previous"], booking(fields["id"], fields["node"], fields))
         case "node":
             return node(fields)
         case "node-removed":

@@ -47,6 +47,23 @@ local function write(name, record, changes)
   if #removed > 0 then redis.call('HDEL', name, unpack(removed)) end
 end
 
+-- Whether an event could give another job a better claim to a slot than the successors have. See succession.lua.
+local function unsettles(bar, kind, fields)
+  if kind == 'waiting' or kind == 'arrived' then
+    if fields.order then return true end
+    local spec = cjson.decode(fields.spec)
+    local precedence = 2 * (spec.priority or 0) + (spec.endless and 1 or 0)
+    if precedence ~= tonumber(bar[1]) then return precedence > tonumber(bar[1]) end
+    return (spec.tenant or 'default') ~= bar[2]
+  elseif kind == 'ended' then
+    return redis.call('EXISTS', key('children', fields.task_id)) == 1
+  end
+  return fields.frees_keys or kind == 'node' or kind == 'node-removed' or kind == 'config'
+end
+
+-- The lowest precedence among the successors, and their tenant. It is read at the script's first event.
+local successors_bar
+
 -- Events are numbered without gaps. An entry that stands for `count` events has the last number. Returns the number.
 local function emit(kind, fields, count)
   count = count or 1
@@ -54,6 +71,10 @@ local function emit(kind, fields, count)
   if number == count then redis.call('SET', key('format'), FORMAT_VERSION, 'NX') end
   redis.call('XADD', key('events'), 'MAXLEN', '~', MAX_EVENTS, string.format('%d-0', number),
     'kind', kind, 'at', now, unpack(flatten(fields)))
+  successors_bar = successors_bar or redis.call('HMGET', key('succession'), 'precedence', 'tenant')
+  if successors_bar[1] and unsettles(successors_bar, kind, fields) then
+    redis.call('HSET', key('succession'), 'generation', number)
+  end
   return number
 end
 
