@@ -101,10 +101,12 @@ class Engine:
                 case BookingReleased():
                     self._release(event.id)
                 case JobEnded():
-                    if event.id in self.waiting:
+                    if waiter := self.waiting.get(event.id):
                         self._forget(event.id)
+                        self._note_gone(waiter)
                     self._backlog.ended(event)
-                    self._estimates.learn(event)
+                    if self._estimates.learn(event):
+                        self._claims.note_shorter(event.task)
                 case Succession(previous, booking):
                     self._forget(booking.job)
                     self._release(previous)
@@ -180,6 +182,7 @@ class Engine:
         self._reach.forget_nodes()
         self._reservations.forget_nodes()
         self._claimants.recall()
+        self._claims.forget_nodes()
         self._backlog.call(self._backlog.keys.gates_kept)
 
     @property
@@ -249,19 +252,21 @@ class Engine:
             backlog.rates.has_token(TASK_RATE + j.task, rates[j.task], now) for j in jobs if j.task in rates
         ):
             self._queues.park(line, Until.TOKEN, "rate")
-            return True
-        if job.gang:
+        elif job.gang:
             whole = all(member.gang and member.gang.quorum == len(jobs) for member in jobs)
             # After a restart it also waits until its earlier processes are gone.
-            if whole and job.gang.id not in self.ledger.gangs and not backlog.keys.gang_blocker(jobs, now):
-                return False
+            if whole and job.gang.id not in self.ledger.gangs:
+                if not backlog.keys.gang_blocker(jobs, now):
+                    return False
+                if now - job.ready_at >= self._reserve_after:
+                    self._claims.keep_turn(jobs, now)
             self._queues.park(line, Until.GATE, "gang")
         elif (job.spec.waits_for or job.spec.limits) and (gate := backlog.keys.blocker(job, now)):
             overdue = len(gates_of(job)) > 1 and now - job.ready_at >= self._reserve_after
             backlog.park(gate, job, keeps_turns=overdue)
         else:
             return False
-        self._reservations.drop(job.id)
+        self._claims.gated(job, now)
         return True
 
     def _place_around_reservations(self, jobs: Sequence[WaitingJob], plan: Plan, now: float) -> bool:
@@ -289,7 +294,13 @@ class Engine:
 
     def _expire(self, expiry: Expiry, plan: Plan) -> None:
         self._reservations.drop(expiry.job.id)
+        self._note_gone(expiry.job)
         plan.expiries.append(expiry)
+
+    def _note_gone(self, waiter: WaitingJob) -> None:
+        """A running job that had inherited its priority may now be open to preemption."""
+        if self.ledger.preemptible and (waiter.after or waiter.spec.waits_for):
+            self._has_news = True
 
     def _forget(self, job_id: str) -> None:
         self._backlog.forget(job_id)

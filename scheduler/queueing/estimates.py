@@ -1,5 +1,6 @@
 """How long a task takes, learned from its jobs that succeeded."""
 
+import math
 from collections import deque
 
 from allotment.model.records import ANY_TASK, COMMAND, JobEnded, JobState, WaitingJob
@@ -15,14 +16,18 @@ class Estimates:
         self._runtimes: dict[str, deque[float]] = {}
         self._longest: dict[str, float] = {}
 
-    def learn(self, ended: JobEnded) -> None:
+    def learn(self, ended: JobEnded) -> bool:
+        """Say whether the task has its first estimate, or one that is much shorter than the last."""
         if ended.state is JobState.SUCCEEDED and ended.runtime is not None and ended.task not in (ANY_TASK, COMMAND):
             runtimes = self._runtimes.get(ended.task) or self._runtimes.setdefault(
                 ended.task, deque(maxlen=MAX_SAMPLES)
             )
             runtimes.append(ended.runtime)
             if len(runtimes) >= MIN_SAMPLES:
-                self._longest[ended.task] = max(runtimes) or 0.001
+                last = self._longest.get(ended.task, math.inf)
+                longest = self._longest[ended.task] = max(runtimes) or 0.001
+                return longest < last / 2
+        return False
 
     def of(self, job: WaitingJob) -> float | None:
         return job.spec.estimate or (None if job.spec.endless else self._longest.get(job.task))
