@@ -39,9 +39,9 @@ def is_alive(pid):
 
 def clean_environment():
     """This process's environment, less anything that could point a test at a server that is not its own."""
-    return {
-        name: value for name, value in os.environ.items() if not name.startswith(("ALLOTMENT_", "CELERY_", "CUDA_"))
-    }
+    # Without bytecode, each of the hundreds of processes that tests start would compile the package again.
+    unwanted = ("ALLOTMENT_", "CELERY_", "CUDA_", "PYTHONDONTWRITEBYTECODE")
+    return {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
 
 
 class Server:

@@ -1,5 +1,6 @@
 """The `allot` command."""
 
+import gc
 import os
 import signal
 
@@ -13,7 +14,11 @@ def main() -> None:
     usual = signal.getsignal(signal.SIGINT)
     if usual is signal.default_int_handler:
         signal.signal(signal.SIGINT, lambda *details: os._exit(INTERRUPTED))
+    # What imports make is never garbage, and looking through it again and again would slow every command's start.
+    gc.disable()
     from allotment.cli import program
 
+    gc.freeze()
+    gc.enable()
     signal.signal(signal.SIGINT, usual)
     program.main()
