@@ -1,0 +1,55 @@
+{{/* The template for the pods of one container group. Takes root and options. */}}
+{{- define "allotment.jobPod" -}}
+metadata:
+  {{- include "allotment.podMetadata" (merge (dict "labels" (dict "app.kubernetes.io/component" "job")) .) | nindent 2 }}
+spec:
+  {{- include "allotment.podSpec" . | nindent 2 }}
+  # The dispatcher takes 15 s off this for the drain deadline.
+  terminationGracePeriodSeconds: {{ add .options.drainSeconds 15 }}
+  containers:
+    - name: job
+      {{- include "allotment.container" . | nindent 6 }}
+{{- end }}
+
+{{/* The file that the dispatchers apply as they start, as JSON. */}}
+{{- define "allotment.cluster" -}}
+{{- $cluster := deepCopy (.Values.cluster | default dict) -}}
+{{- $groups := $cluster.groups | default dict -}}
+{{- $pools := include "allotment.pools" . | fromJson -}}
+{{- range $name, $pool := $pools -}}
+  {{- if hasKey $groups $name -}}
+    {{- fail (printf "cluster.groups.%s: it is a pool, so give these under pools.%s.group" $name $name) -}}
+  {{- end -}}
+  {{- $group := $pool.group | default dict -}}
+  {{- /* Stating the node's size lets a pool grow from zero, and marks it as one that can grow. */ -}}
+  {{- if $pool.autoscaling.enabled -}}
+    {{- $_ := set $group "node" (dict "capacity" $pool.capacity "labels" ($pool.labels | default dict)) -}}
+  {{- end -}}
+  {{- if $group }}{{ $_ := set $groups $name $group }}{{ end -}}
+{{- end -}}
+{{- range $name, $own := .Values.containerGroups -}}
+  {{- if or (hasKey $groups $name) (hasKey $pools $name) -}}
+    {{- fail (printf "containerGroups.%s: a pool or an entry of cluster.groups has the same name" $name) -}}
+  {{- end -}}
+  {{- $options := include "allotment.options" (dict "root" $ "layers" (list (pick $.Values.poolDefaults "drainSeconds") $own)) | fromJson -}}
+  {{- $group := $options.group | default dict -}}
+  {{- $template := include "allotment.jobPod" (dict "root" $ "options" $options) | fromYaml -}}
+  {{- $_ := set $group "pods" (merge (dict "app" $options.app "template" $template) ($group.pods | default dict)) -}}
+  {{- $_ = set $groups $name $group -}}
+{{- end -}}
+{{- $_ := set $cluster "groups" $groups -}}
+
+{{- /* Applying a file leaves alone what it does not name, so remove what only the last revision had. */ -}}
+{{- $last := lookup "v1" "ConfigMap" .Release.Namespace (printf "%s-cluster" (include "allotment.name" .)) -}}
+{{- $before := dig "data" "cluster.json" "{}" $last | fromJson -}}
+{{- range $section := list "groups" "tenants" "limits" -}}
+  {{- $entries := get $cluster $section | default dict -}}
+  {{- range $name, $entry := get $before $section | default dict -}}
+    {{- if and (kindIs "map" $entry) (not (hasKey $entries $name)) }}{{ $_ := set $entries $name nil }}{{ end -}}
+  {{- end -}}
+  {{- $_ := set $cluster $section $entries -}}
+  {{- if not $entries }}{{ $_ := unset $cluster $section }}{{ end -}}
+{{- end -}}
+{{- if and $before.control_cost (not (hasKey $cluster "control_cost")) }}{{ $_ := set $cluster "control_cost" dict }}{{ end -}}
+{{- toPrettyJson $cluster -}}
+{{- end }}
