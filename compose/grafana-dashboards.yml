@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - {name: allotment, folder: Allotment, type: file, options: {path: /etc/grafana/dashboards}}
