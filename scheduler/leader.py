@@ -28,7 +28,8 @@ from allotment.scheduler.engine import MAX_PLAN_ITEMS, PLACING_TIME, Engine, Pla
 from allotment.scheduler.publisher import Publisher
 from allotment.scheduler.queueing.timers import Timers
 from allotment.scheduler.successors import Successors
-from allotment.store.leading import EVENT_PAGE, Invitation, Term
+from allotment.store.feed import EVENT_PAGE
+from allotment.store.leading import Invitation, Term
 
 RENEWALS_PER_LEASE = 4
 MAX_PAGES_BETWEEN_CYCLES = 10

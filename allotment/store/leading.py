@@ -3,25 +3,20 @@
 import math
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
 from allotment.model.config import Policy
-from allotment.model.errors import AllotmentError
 from allotment.model.outlook import Outlook
-from allotment.model.records import Booking, Event, Expiry, Placement, Preemption, RateClocks, WaitingJob
+from allotment.model.records import Booking, Expiry, Placement, Preemption, WaitingJob
 from allotment.model.spec import canonical
-from allotment.store import cluster, decoding, jobs
+from allotment.store import cluster, jobs
 from allotment.store.connection import Store, milliseconds, without_none
+from allotment.store.feed import Feed, TermOver
 
-EVENT_PAGE = 2000
 SWEEP_BATCH = 200
-
-
-class TermOver(AllotmentError):
-    """This dispatcher's memory no longer counts: it was deposed, or it missed events."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,15 +60,13 @@ class Candidate:
         self._store.run("resign", {"holder": self._holder})
 
 
-class Term:
+class Term(Feed):
     def __init__(self, store: Store, number: str, lease: float, began_at: float) -> None:
+        super().__init__(store)
         self.number = number
         self.began_at = began_at
-        self.last_event_at = 0.0
         self.renewed_at = time.monotonic()
-        self.store = store
         self._lease = lease
-        self._position = 0
 
     def renew(self) -> float:
         """Renew the lease, declare silent nodes lost, and return Redis's time."""
@@ -82,45 +75,12 @@ class Term:
         self.renewed_at = sent_at
         return float(now / 1000)
 
-    def snapshot(self) -> Iterator[Sequence[Event]]:
-        """Yield the whole state, in pages. What changes meanwhile comes again from `read_events`."""
-        store = self.store
-        with store.redis() as client:
-            self._position = int(client.get(store.key("event-count")) or 0)
-        yield [cluster.read_config(store), RateClocks(cluster.read_outlook(store).clocks)]
-        for stored in cluster.read_nodes(store):
-            yield [stored.node, *stored.bookings]
-        after = "-inf"
-        while True:
-            with store.redis() as client:
-                page = client.zrangebyscore(store.key("active"), after, "+inf", 0, EVENT_PAGE, withscores=True)
-            if not page:
-                return
-            records = jobs.read_many(store, [job_id for job_id, _ in page])
-            yield [decoding.waiting_job(fields) for fields in records if jobs.awaits_dispatcher(fields)]
-            yield [decoding.preemption(fields) for fields in records if "preempted" in fields]
-            after = f"({page[-1][1]:.0f}"
-
     def unclaimed(self) -> list[Invitation]:
         """Return the invitations that an earlier leader may have committed and never sent."""
         bookings = [booking for node in cluster.read_nodes(self.store) for booking in node.unclaimed]
         records = jobs.read_many(self.store, [booking.job.encode() for booking in bookings])
         tasks = {fields["id"]: fields["task"] for fields in records}
         return [Invitation(b, tasks[b.job]) for b in bookings if b.job in tasks]
-
-    def read_events(self, timeout: float) -> list[Event]:
-        """Return up to EVENT_PAGE events, waiting for the first. `timeout` must be below the redis_timeout."""
-        block = max(1, round(timeout * 1000)) if timeout > 0 else None
-        with self.store.redis() as client:
-            streams = client.xread({self.store.key("events"): f"{self._position}-0"}, EVENT_PAGE, block)
-        events = []
-        for entry_id, fields in streams[0][1] if streams else ():
-            self._position += 1
-            if int(entry_id.partition(b"-")[0]) != self._position:
-                raise TermOver("it fell too far behind the events")
-            events.append(decoding.event(self._position, fields))
-            self.last_event_at = int(fields[b"at"]) / 1000
-        return events
 
     def commit(
         self,
