@@ -120,6 +120,34 @@ def test_a_gang_needs_a_place_under_a_limit_for_every_member():
     assert list(placed(scheduler)) == ["m0", "m1"]
 
 
+def under_a_busy_limit(**fields):
+    """A gang that needs both places of a limit, whose other jobs never end together."""
+    singles = [{"name": f"s{n}", "limits": "api", "submit_at": min(n, 1), "duration": 2} for n in range(60)]
+    member = {"limits": "api", "submit_at": 0.5, "duration": 1, "gang": {"key": "g", "size": 2}, **fields}
+    listed = [singles[0], member | {"name": "m0"}, member | {"name": "m1"}, *singles[1:]]
+    return jobs({"nodes": nodes(1, cpu=8), "limits": {"api": {"concurrent": 2}}, "jobs": listed})
+
+
+def test_a_gang_is_not_passed_for_ever_under_a_busy_limit():
+    found = under_a_busy_limit()
+    assert found["m0"][0] <= 0.5 + 30 + 2
+    assert found["s59"][1] < 65
+
+
+def test_a_gang_that_can_never_fit_keeps_no_place_under_a_limit():
+    found = under_a_busy_limit(apart="g")
+    assert (found["m0"][0], found["s59"][1]) == (None, 61)
+
+
+def test_a_freed_mutex_calls_only_the_waiter_that_it_is_for(monkeypatch):
+    scheduler = engine(node("n", cpu=8), *(job(f"j{n}", {"cpu": 1 + n / 100}, mutex="k") for n in range(50)))
+    assert list(placed(scheduler)) == ["j0"]
+    tried, attempt = [], scheduler._try
+    monkeypatch.setattr(scheduler, "_try", lambda line, *rest: tried.append(line.first.id) or attempt(line, *rest))
+    finish(scheduler, "j0")
+    assert list(placed(scheduler)) == tried == ["j1"]
+
+
 def test_a_rate_spaces_starts_evenly_and_saves_none_up():
     waiting = [{"name": f"j{n}", "limits": "api", "duration": 1, "submit_at": 100 * (n // 5)} for n in range(10)]
     found = jobs({"nodes": nodes(2, cpu=8), "limits": {"api": {"rate": "5/s"}}, "jobs": waiting})

@@ -10,7 +10,7 @@ from tests.harness import PATIENCE, Cluster, wait_until
 
 @pytest.fixture(scope="module")
 def live(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("queueing"), reserve_after=1, kill_grace=1) as cluster:
+    with Cluster(tmp_path_factory.mktemp("queueing"), reserve_after=1) as cluster:
         node = cluster.node("n1", "cpu=4", "--allow-commands", wait=False)
         cluster.dispatcher()
         node.wait_for_log(" joined")
@@ -22,7 +22,9 @@ def idle_afterwards(request):
     yield
     if "live" in request.fixturenames:
         cluster = request.getfixturevalue("live")
-        for info in cluster.client.jobs(["waiting", "placed", "running"], None):
+        unfinished = cluster.client.jobs(["waiting", "placed", "running"], None)
+        # The waiting ones first, or each would start in the room of the last.
+        for info in sorted(unfinished, key=lambda info: info.state != "waiting"):
             cluster.client.job(info.id).cancel()
         cluster.wait_until_idle()
 
@@ -135,12 +137,13 @@ def test_celerys_rate_limit_holds_no_room_and_follows_remote_control(live, sende
 
 
 def test_jobs_of_one_key_take_turns_even_when_its_holder_is_killed(make_cluster):
-    cluster = make_cluster(node_lease=3)
-    victim = cluster.node("victim", "cpu=1")
+    cluster = make_cluster(node_lease=4)
+    victim, other = cluster.node("victim", "cpu=1", wait=False), cluster.node("other", "cpu=4", wait=False)
     cluster.dispatcher()
-    jobs = [cluster.client.submit("keyed", ["a0", "a"], max_attempts=2)]
+    for node in (victim, other):
+        node.wait_for_log(" joined")
+    jobs = [cluster.client.submit("keyed", ["a0", "a"], max_attempts=2, prefer=[{"node": "victim", "score": 1}])]
     cluster.wait_for_journal("start", "a0")
-    cluster.node("other", "cpu=4")
     jobs += [cluster.client.submit("keyed", [f"a{n}", "a", 0.05]) for n in range(1, 5)]
     others = [cluster.client.submit("keyed", [f"b{n}", "b", 0.05]) for n in range(5)]
     list(allotment.as_completed(others, PATIENCE))

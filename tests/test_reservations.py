@@ -117,6 +117,37 @@ def test_an_estimate_is_learned_from_a_tasks_successes():
     assert list(placed(scheduler)) == ["small"]
 
 
+def test_jobs_that_were_refused_backfill_once_their_estimate_is_learned():
+    bounded = {"name": "bounded", "needs": {"cpu": 1}, "duration": 100, "timeout": 100}
+    short = [{"name": f"s{n}", "task": "short", "duration": 2} for n in range(4)]
+    large = big(cpu=4, at=1, priority=1)
+    for n, each in enumerate(short[:3]):
+        each |= {"timeout": 50, "duration": 2 + n}
+    assert jobs({"nodes": nodes(1, cpu=4), "jobs": [bounded, *short, large]})["s3"] == (4, 6)
+
+
+def test_jobs_that_share_its_rate_do_not_undo_a_large_jobs_reservation():
+    calls = stream(60, every=0.5, duration=0.1, name="call", limits="api", nodes="n2")
+    large = big(cpu=4, priority=1, limits="api", nodes="n1")
+    listed = [*stream(60, every=0.5, duration=2.3, nodes="n1"), *calls, large]
+    found = jobs({"nodes": nodes(2, cpu=4), "limits": {"api": {"rate": "1/s"}}, "jobs": listed}, until=20)
+    assert found["big"][0] is not None
+    assert found["big"][0] <= 5.1 + 1 + 2.3 + 1
+
+
+@pytest.mark.parametrize(("rate", "freed_at"), [("1/h", 2), ("1/m", 63)])
+def test_room_is_not_kept_for_long_for_a_job_that_gets_no_token(rate, freed_at):
+    cluster = config(limits={"api": {"rate": rate}}), node("n", cpu=2), node("other", cpu=1)
+    scheduler = engine(*cluster, job("first", nodes="n"))
+    placed(scheduler)
+    scheduler.apply([job("large", {"cpu": 2}, priority=1, limits="api"), job("small", nodes="n")])
+    assert placed(scheduler, 1) == {}
+    scheduler.apply([job(f"urgent{n}", {"cpu": 0.1}, priority=2, limits="api", nodes="other") for n in range(3)])
+    assert list(placed(scheduler, 1)) == ["urgent0"]
+    finish(scheduler, "first")
+    assert next(now for now in range(2, 99) if "small" in placed(scheduler, now) | placed(scheduler, now)) == freed_at
+
+
 @pytest.mark.parametrize("ended", [True, False])
 def test_after_one_overrun_no_more_backfill_on_an_estimate(ended):
     scheduler = reserved_until_100(job("late", estimate=10))
@@ -167,6 +198,18 @@ def test_reserved_room_is_given_back_when_its_job_cannot_use_it(change):
     assert placed(scheduler) == {}
     scheduler.apply([change])
     assert list(placed(scheduler)) == ["small"]
+
+
+@pytest.mark.parametrize("priority", [0, 1])
+def test_jobs_that_were_refused_and_have_gone_are_not_remembered(priority):
+    scheduler = engine(node("n", cpu=2), job("running"), job("stuck", {"cpu": 2}))
+    for n in range(200):
+        scheduler.apply([job(f"huge{n}", {"cpu": 3 + n}, priority=priority), job("small", nodes="n")])
+        placed(scheduler)
+        finish(scheduler, "small")
+        scheduler.apply([JobEnded(f"huge{n}", JobState.CANCELLED)])
+    claimants = scheduler._claimants
+    assert len(claimants._set_aside) + sum(map(len, claimants._heaps.values())) < 80
 
 
 def test_a_reservation_leaves_a_cordoned_node():
@@ -240,6 +283,22 @@ def test_preemption_frees_the_right_device():
     shares = [(0, job("fixed", {"gpu": 0.6})), (1, job("old", {"gpu": 0.6}, preemptible=True))]
     scheduler = running(*shares, (2, job("young", {"gpu": 0.4}, preemptible=True)), cluster=[node("n", gpu=2)])
     assert "old" in victims(scheduler, job("urgent", {"gpu": 1}, priority=1))
+
+
+def test_room_that_others_have_claimed_does_not_hide_the_remaining_victims():
+    scheduler = engine(*(node(f"n{n}", cpu=1) for n in range(40)), *(job(f"v{n}", preemptible=True) for n in range(40)))
+    assert len(placed(scheduler)) == 40
+    scheduler.apply([job(f"urgent{n}", priority=1) for n in range(40)])
+    assert len(scheduler.plan(1).preemptions) == 40
+
+
+def test_a_holder_can_be_preempted_once_its_waiter_is_gone():
+    scheduler = engine(node("n", cpu=1), job("holder", mutex="k", preemptible=True))
+    placed(scheduler)
+    scheduler.apply([job("waiter", mutex="k", priority=9), job("middling", priority=5)])
+    assert scheduler.plan(1).preemptions == []
+    scheduler.apply([JobEnded("waiter", JobState.CANCELLED)])
+    assert [each.booking.job for each in scheduler.plan(2).preemptions] == ["holder"]
 
 
 def test_a_gang_is_preempted_whole_and_may_preempt():

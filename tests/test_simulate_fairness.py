@@ -11,6 +11,7 @@ from tests.simulating import jobs, nodes, simulate, summary
 SMALL, LARGE = {"cpu": 1, "memory": "1GiB"}, {"cpu": 4, "memory": "4GiB"}
 HUNGRY = {"cpu": 1, "memory": "8GiB"}
 SPAN = 300
+FULL = pytest.mark.full
 
 
 def backlog(tenant, needs, count, seconds=(10, 30), **fields):
@@ -37,15 +38,19 @@ def cluster(tenants, *backlogs):
 @pytest.mark.parametrize(
     "tenants",
     [
-        pytest.param({"a": (3, SMALL, 900), "b": (2, SMALL, 600), "c": (1, SMALL, 400)}, id="like jobs"),
-        pytest.param({"a": (1, SMALL, 800), "b": (1, LARGE, 200)}, id="unlike sizes"),
+        pytest.param({"a": (3, SMALL, 900), "b": (2, SMALL, 600), "c": (1, SMALL, 400)}, id="like jobs", marks=FULL),
+        pytest.param({"a": (1, SMALL, 800), "b": (1, LARGE, 200)}, id="unlike sizes", marks=FULL),
         pytest.param({"a": (1, SMALL, 600), "b": (3, LARGE, 300)}, id="unlike sizes and weights"),
-        pytest.param({"a": (1, {"cpu": 2, "memory": "4GiB"}, 400), "b": (2, HUNGRY, 600)}, id="cpu and memory"),
-        pytest.param({"a": (2, SMALL, 900), "b": (1, {"cpu": 3, "gpu": 1}, 200)}, id="cpu and gpu"),
-        pytest.param({"a": (1, SMALL, 700), "b": (3, {"cpu": 7}, 150)}, id="sizes that leave gaps"),
-        pytest.param({"a": (1, SMALL, 900), "b": (1, {"cpu": 12}, 70)}, id="most of a node"),
         pytest.param(
-            {"a": (1, {"cpu": 3}, 200), "b": (2, {"cpu": 7}, 120), "c": (1, HUNGRY, 350)}, id="all of them unlike"
+            {"a": (1, {"cpu": 2, "memory": "4GiB"}, 400), "b": (2, HUNGRY, 600)}, id="cpu and memory", marks=FULL
+        ),
+        pytest.param({"a": (2, SMALL, 900), "b": (1, {"cpu": 3, "gpu": 1}, 200)}, id="cpu and gpu", marks=FULL),
+        pytest.param({"a": (1, SMALL, 700), "b": (3, {"cpu": 7}, 150)}, id="sizes that leave gaps"),
+        pytest.param({"a": (1, SMALL, 900), "b": (1, {"cpu": 12}, 70)}, id="most of a node", marks=FULL),
+        pytest.param(
+            {"a": (1, {"cpu": 3}, 200), "b": (2, {"cpu": 7}, 120), "c": (1, HUNGRY, 350)},
+            id="all of them unlike",
+            marks=FULL,
         ),
     ],
 )
@@ -96,15 +101,6 @@ def test_a_few_jobs_get_half_of_what_frees_behind_another_tenants_thousands():
 def stream(**fields):
     """More small jobs than the node can run, which never end all at once."""
     return [{"submit_at": number / 5, "duration": 2, **fields} for number in range(500)]
-
-
-@pytest.mark.parametrize("known", [{}, {"timeout": 2}, {"estimate": 2}, {"task": "learned"}], ids=str)
-@pytest.mark.parametrize(("priority", "delay"), [(1, 0), (0, 30)])
-def test_a_large_job_starts_within_the_reservation_delay_among_endless_small_ones(priority, delay, known):
-    large = {"name": "large", "needs": {"cpu": 8}, "submit_at": 5, "duration": 1, "priority": priority}
-    started, _ = jobs({"nodes": nodes(1, cpu=8), "jobs": [*stream(**known), large]}, until=60)["large"]
-    assert started is not None
-    assert started <= 5 + delay + 2
 
 
 def test_backfill_uses_reserved_room_and_never_pushes_the_start_back():

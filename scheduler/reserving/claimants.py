@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import count
 
 from allotment.model.records import WaitingJob
-from allotment.scheduler.queueing.line import precedence
+from allotment.scheduler.queueing.line import SLACK, precedence
 from allotment.scheduler.queueing.shapes import ShapeLine
 from allotment.scheduler.queueing.shares import Shares
 from allotment.scheduler.reserving.reservations import Reservations
@@ -24,6 +24,7 @@ class Claimants:
         self._heaps: dict[tuple[str, bool], list[tuple[int, int, ShapeLine]]] = {}
         self._set_aside: dict[ShapeLine, None] = {}
         self._entries = count()
+        self._added = self._kept = 0
 
     def __bool__(self) -> bool:
         return bool(self._heaps)
@@ -32,11 +33,13 @@ class Claimants:
         if line.listed != (listing := _listing(line)):
             place, on_quota = line.listed = listing
             heapq.heappush(self._heaps.setdefault((line.tenant, on_quota), []), (place, next(self._entries), line))
+            self._note_added()
 
     def set_aside(self, line: ShapeLine) -> None:
         """No room could be reserved for it. It is not offered again until `recall`, or until it has a new first job."""
         line.listed = _listing(line)
         self._set_aside[line] = None
+        self._note_added()
 
     def recall(self) -> None:
         lines, self._set_aside = self._set_aside, {}
@@ -62,6 +65,17 @@ class Claimants:
                     yield line
             if not heap:
                 del self._heaps[tenant, on_quota]
+
+    def _note_added(self) -> None:
+        """Entries that are out of date never surface behind a line that goes on waiting, so they are swept."""
+        self._added += 1
+        if self._added <= self._kept + SLACK:
+            return
+        self._set_aside = dict.fromkeys(filter(None, self._set_aside))
+        for (_, on_quota), heap in self._heaps.items():
+            latest = {line: (place, n, line) for place, n, line in heap if line and line.listed == (place, on_quota)}
+            heap[:] = sorted(latest.values())
+        self._added, self._kept = 0, len(self._set_aside) + sum(map(len, self._heaps.values()))
 
     def _is_owed(self, job: WaitingJob, passer: WaitingJob, now: float) -> bool:
         if (ours := precedence(job)) != (theirs := precedence(passer)):
