@@ -1,5 +1,6 @@
 """On random clusters the planner keeps the rules, matches brute force, and changes nothing the second time."""
 
+import io
 import json
 import os
 import runpy
@@ -12,7 +13,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from allotment.cli.planned_services import services_report
+from allotment.model.files import read_plan_file
+from allotment.model.placing.occupancy import Occupancy
+from allotment.model.scenario import scenario_of
 from allotment.model.service_placing.planner import plan_services
+from allotment.model.service_placing.stated import settle_services
 from tests.harness import ROOT, SHARED, clean_environment
 from tests.service_specs import Judge, come_true, inputs, placement_of, planned, random_spec
 
@@ -103,8 +109,8 @@ def test_pacemakers_cases_hold():
     faults = runpy.run_path(str(CHECKER))["faults"]
     found = {}
     for case in json.loads(CASES.read_text()):
-        placed = placement_of(planned(case["spec"]))
-        answer = {name: {"nodes": nodes, "promoted": promoted} for name, (nodes, promoted) in placed.items()}
+        file = read_plan_file(io.BytesIO(json.dumps(case["spec"]).encode()), "case.json")
+        answer = services_report(settle_services(file, scenario_of(file, Occupancy(), None).cluster))
         found[case["name"]] = faults(case, {"services": answer})
     assert found
     assert not any(found.values()), {name: faults for name, faults in found.items() if faults}
