@@ -139,3 +139,20 @@ def test_a_cycle_does_the_same_work_whatever_the_backlog(monkeypatch):
         finish(scheduler, *placed(scheduler))
         assert placed(scheduler)
     assert calls[1000] == calls[100_000]
+
+
+@pytest.mark.parametrize("differs", ["shape", "tenant"])
+def test_an_ending_tries_as_few_lines_however_many_wait(monkeypatch, differs):
+    def waiter(n):
+        return (
+            job(f"j{n}", {"cpu": 1, "licence": (n + 1) / 1000}) if differs == "shape" else job(f"j{n}", tenant=f"t{n}")
+        )
+
+    tries, best = Counter(), Chooser.best
+    for lines in (50, 500):
+        scheduler = engine(node("n", cpu=1, licence=1), *map(waiter, range(lines)))
+        finish(scheduler, *placed(scheduler))
+        with monkeypatch.context() as patch:
+            patch.setattr(Chooser, "best", lambda *args, size=lines: tries.update([size]) or best(*args))
+            assert list(placed(scheduler)) == ["j1"]
+    assert tries[50] == tries[500]

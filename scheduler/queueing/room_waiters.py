@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -90,8 +91,9 @@ class RoomWaiters(Generic[T]):
         if len(slots) > CALLED_AT_ONCE and len(self._tenants) == 1:
             slots = self._near_the_front(slots)
         slots = slots[np.lexsort((orders[slots], -precedences[slots], tenants[slots]))]
-        by_tenant = np.split(slots, np.flatnonzero(np.diff(tenants[slots])) + 1) if len(slots) else []
-        return [[self._items[slot] for slot in each[:CALLED_AT_ONCE].tolist()] for each in by_tenant]
+        edges = [*np.flatnonzero(np.diff(tenants[slots], prepend=-1)).tolist(), len(slots)]
+        called = [self._items[slot] for slot in slots.tolist()]
+        return [called[start : min(end, start + CALLED_AT_ONCE)] for start, end in pairwise(edges)]
 
     def _near_the_front(self, slots: NDArray[np.intp]) -> NDArray[np.intp]:
         """Spare the sort most of its work."""

@@ -38,6 +38,9 @@ class ShapeLine(Line):
 
 # Returns the room that parked lines have not yet been offered, and the priority above which a job may preempt.
 FindRoom = Callable[[], tuple[Sequence[Vacancy], float]]
+# Where a tenant's first line comes among those of all tenants.
+Place = tuple[int, Standing, int, str]
+TENANTS_CALLED_AT_ONCE = 4
 
 
 class ShapeQueues:
@@ -131,24 +134,40 @@ class ShapeQueues:
 
     def in_order(self, standing: Callable[[WaitingJob], Standing], find_room: FindRoom) -> Iterator[ShapeLine]:
         """Yield the line whose first job is next. The caller must take that job out or park the line."""
+
+        def place_of(line: ShapeLine) -> Place:
+            return line.first_rank >> ORDER_BITS, standing(line.first), line.first_rank, line.tenant
+
+        def call_tenants() -> Place | None:
+            """Wake the lines of the first few tenants that freed room may help, and return the place of the next."""
+            called = self._short_of_room.call(*find_room(), None)
+            if len(called) > TENANTS_CALLED_AT_ONCE:
+                called = heapq.nsmallest(TENANTS_CALLED_AT_ONCE + 1, called, key=lambda lines: place_of(lines[0]))
+            self._wake_called(called[:TENANTS_CALLED_AT_ONCE])
+            self._has_new_room = len(called) > TENANTS_CALLED_AT_ONCE
+            return place_of(called[-1][0]) if self._has_new_room else None
+
+        uncalled = None
         if self._has_new_room:
-            self._has_new_room = False
             self._called_up_to.clear()
-            self._call(find_room, None)
-        tenants: list[tuple[int, Standing, int, str]] = []
+            uncalled = call_tenants()
+        tenants: list[Place] = []
         news = self._tenants_with_news = dict.fromkeys([*self._heads, *self._called_up_to])
 
-        def place(tenant: str) -> tuple[int, Standing, int, str] | None:
+        def place(tenant: str) -> Place | None:
             line = self._first_awake(tenant, find_room)
-            return line and (line.first_rank >> ORDER_BITS, standing(line.first), line.first_rank, tenant)
+            return None if line is None else place_of(line)
 
-        while news or tenants:
-            if len(news) == 1 and not tenants:
+        while news or tenants or uncalled:
+            if len(news) == 1 and not tenants and not uncalled:
                 tenant = next(iter(news))
             else:
                 for entry in filter(None, map(place, list(news))):
                     heapq.heappush(tenants, entry)
                 news.clear()
+                if uncalled and (not tenants or tenants[0] > uncalled):
+                    uncalled = call_tenants()
+                    continue
                 if not tenants:
                     return
                 entry = heapq.heappop(tenants)
@@ -175,10 +194,10 @@ class ShapeQueues:
             if called_up_to is None or (line is not None and line.first_rank <= called_up_to):
                 return line
             del self._called_up_to[tenant]
-            self._call(find_room, tenant)
+            self._wake_called(self._short_of_room.call(*find_room(), tenant))
 
-    def _call(self, find_room: FindRoom, tenant: str | None) -> None:
-        for lines in self._short_of_room.call(*find_room(), tenant):
+    def _wake_called(self, by_tenant: list[list[ShapeLine]]) -> None:
+        for lines in by_tenant:
             for line in lines:
                 self.wake_line(line)
             if len(lines) == CALLED_AT_ONCE:
