@@ -20,7 +20,9 @@ from allotment.model.payload import Blob
 from allotment.model.records import Booking, JobState, NodeState
 from allotment.model.spec import TaskEntry
 from allotment.scheduler.engine import Engine
-from allotment.store import attempts, cluster, jobs, submission
+from allotment.scheduler.queueing.line import precedence
+from allotment.scheduler.successors import Successors
+from allotment.store import attempts, cluster, decoding, jobs, submission
 from allotment.store.connection import Store
 from allotment.store.leading import Candidate, Invitation, Term, TermOver
 from allotment.store.membership import Cause, Membership, Refused, Report
@@ -53,13 +55,15 @@ class ModelNode:
 
 class Dispatcher:
     def __init__(self, term, world):
-        self.term, self.plan = term, None
+        self.term, self.plan, self.lineup, self.heirs = term, None, None, []
         self.engine = Engine(world.random.choice(list(Policy)), world.new_id)
+        self.successors = Successors(self.engine, term.number)
         for page in term.snapshot():
             self.engine.apply(page)
 
     def catch_up(self):
         while events := self.term.read_events(0):
+            self.successors.apply(events, NEVER)
             self.engine.apply(events)
 
 
@@ -71,6 +75,7 @@ class World:
         self.network = []
         self.submitted = {}
         self.starts, self.commits, self.replays, self.preemptions = Counter(), Counter(), Counter(), Counter()
+        self.successions = 0
         self.nodes = {}
         self.deposed = None
         self.leader = None
@@ -110,7 +115,9 @@ class World:
                     "max_attempts": pick([1, 3, 3, 3]),
                 },
             )
-        spec = builders.spec_text(needs, apart=pick([None, "web"]), **options)
+        return self.job_of(builders.spec_text(needs, apart=pick([None, "web"]), **options))
+
+    def job_of(self, spec):
         job_id = self.new_id()
         return submission.NewJob(job_id, "task", job_id, spec, "{}", Blob().to_bytes())
 
@@ -132,22 +139,34 @@ class World:
         submission.submit(self.store, [job])
         self.submitted[job.id] = job
 
+    def submit_like_jobs(self):
+        """They form a backlog that successors are taken from, and at times one that outranks it."""
+        options = self.random.choice([*[{}] * 6, {"priority": 1}, {"priority": -1}, {"tenant": "x"}, {"mutex": "k"}])
+        batch = [self.job_of(builders.spec_text({"cpu": 2}, **options)) for _ in range(2 if options else 6)]
+        submission.submit(self.store, batch)
+        self.submitted |= {job.id: job for job in batch}
+
     def dispatch(self):
         """Plan in one step and commit in the next, so that anything may happen in between."""
         leader = self.leader
         if leader.plan is None:
             leader.catch_up()
             leader.plan = leader.engine.plan(NEVER)
+            leader.lineup = leader.successors.line_up(NEVER)
+            leader.heirs = [leader.successors.list_for(placement) for placement in leader.plan.placements]
             return
         plan, leader.plan = leader.plan, None
         self.preemptions.update(preemption.booking.job for preemption in plan.preemptions)
-        verdicts = leader.term.commit(plan.placements, [], plan.preemptions, outlook=leader.engine.outlook)
+        verdicts = leader.term.commit(
+            plan.placements, [], plan.preemptions, {}, leader.engine.outlook, leader.heirs, leader.lineup
+        )
         for placement, held in zip(plan.placements, verdicts, strict=True):
             booking = placement.booking
             if held:
                 self.network.append(Invitation(booking, "task"))
             else:
                 leader.engine.undo(placement)
+                leader.successors.refused(placement)
 
     def deliver(self):
         if self.network:
@@ -183,8 +202,20 @@ class World:
         if held:
             cause = Cause("crashed", "", "counted") if held.claim else Cause("unclaimed", "", "always")
             settled = held.committed and self.random.random() < 0.8
-            self.twice_at_times(lambda: node.membership.release(held.booking, held.token, cause, settled, None, {}))
+            next_token = self.new_id() if held.committed else None
+            successor = self.twice_at_times(
+                lambda: node.membership.release(held.booking, held.token, cause, settled, None, {}, next_token)
+            )
+            if successor and successor.claim.token == next_token:
+                self.successions += 1
+                self.check_succession(node, successor)
+            # If the answer is lost, the node goes on reporting the old booking, and asks again some steps later.
+            if successor and self.random.random() < 0.2:
+                return
             del node.held[held.booking.id]
+            if successor:
+                node.held[successor.booking.id] = Held(successor.booking, successor.claim.token, successor.claim)
+                self.starts[successor.booking.job] += 1
 
     def heartbeat(self):
         node = self.any_node()
@@ -297,6 +328,22 @@ class World:
             )
             assert self.commits[job] == (record["state"] == "succeeded")
 
+    def check_succession(self, node, successor):
+        """By the records as they are now, however old the list was."""
+        engine = Dispatcher(Term(self.store, "reader", LEASE, 0), self).engine
+        engine.refresh()
+        record, name = jobs.find(self.store, successor.booking.job).fields, node.spec.name
+        job = decoding.waiting_job(record)
+        assert engine.ledger.nodes[name].state is NodeState.READY, "a closed node started a successor"
+        assert not (job.spec.holds or job.spec.limits or job.gang or job.spec.rules.topology)
+        for other in engine.waiting.values():
+            spec = other.spec
+            gated = spec.waits_for or spec.limits or spec.gang
+            if not gated and spec.needs["cpu"] <= node.spec.capacity["cpu"] and precedence(other) >= precedence(job):
+                assert precedence(other) == precedence(job), "a successor passed a higher priority"
+                assert spec.tenant == job.spec.tenant, "a successor passed another tenant"
+                assert other.order > job.order, "a successor passed an earlier job"
+
     def check_rebuild(self):
         if self.leader.plan is None:
             self.leader.catch_up()
@@ -331,6 +378,9 @@ FAULTY = HEALTHY | {
     "replay": 0.7,
 }
 FAULTY |= {"freeze_node": 0.7, "restart_node": 0.5, "fail_over": 0.7, "wake_deposed": 0.5, "cordon": 0.5}
+# Most faults void the lists of successors, so they are rarer here.
+BACKLOGGED = {name: weight if name in HEALTHY else weight / 8 for name, weight in FAULTY.items()}
+BACKLOGGED |= {"submit": 0.1, "submit_member": 0, "submit_like_jobs": 1.2, "commit": 10, "cancel": 1}
 
 
 @pytest.fixture(scope="module")
@@ -341,13 +391,22 @@ def url(tmp_path_factory):
 
 @pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(4, 40))])
 def test_invariants_hold_under_faults_and_the_cluster_then_converges(url, seed):
-    world = World(url, seed)
+    world = run_with_faults(World(url, seed), FAULTY)
+    assert world.preemptions or seed >= 4, "the quick seeds must include a preemption"
 
+
+@pytest.mark.parametrize("seed", [114, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(115, 135))])
+def test_invariants_hold_under_faults_while_nodes_take_successors(url, seed):
+    world = run_with_faults(World(url, seed), BACKLOGGED)
+    assert world.successions or seed > 114, "the quick seed must include successions"
+
+
+def run_with_faults(world, faults):
     def step(weights):
         getattr(world, world.random.choices(list(weights), list(weights.values()))[0])()
 
     for _ in range(400):
-        step(FAULTY)
+        step(faults)
         world.check()
         world.check_rebuild()
 
@@ -366,4 +425,4 @@ def test_invariants_hold_under_faults_and_the_cluster_then_converges(url, seed):
     else:
         pytest.fail(f"no convergence: {Counter(world.states().values())}")
     assert "succeeded" in world.states().values()
-    assert world.preemptions or seed >= 4, "the quick seeds must include a preemption"
+    return world

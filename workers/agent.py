@@ -17,12 +17,15 @@ from allotment.broker_config.logs import logger
 from allotment.broker_config.settings import NodeSettings
 from allotment.client.adoption import Adoption
 from allotment.model.errors import AllotmentError, InvalidInput, Unavailable
+from allotment.model.payload import Blob
 from allotment.model.records import Booking, JobState, NodeSpec
 from allotment.model.spec import TaskEntry
+from allotment.store.attempts import Claim
 from allotment.store.connection import insist
-from allotment.store.membership import STALE, STOPPED, Cause, Membership, Orders, Refused, Report
-from allotment.workers.attempt import NOT_STARTED, Attempt
+from allotment.store.membership import STALE, STOPPED, Cause, Membership, Orders, Refused, Report, Successor
+from allotment.workers.attempt import NOT_STARTED, Attempt, new_token
 from allotment.workers.capacity import SHORT_OF_MEMORY, measure_pressure
+from allotment.workers.child import Child
 from allotment.workers.chores import Chores
 from allotment.workers.gpus import Gpus
 from allotment.workers.mailbox import Mailbox
@@ -162,8 +165,8 @@ class Agent:
             self._retire_children()
         talk_at = max(self._heartbeat_at, self._retry_at)
         wake_at = min(talk_at, resize_at, self._evict_at, self._drain_ends_at, now + self._settings.node_lease)
-        self._supervisor.wait(now if self._has_stopped() else wake_at, self._mailbox.descriptor)
-        self._mailbox.run_posted()
+        if self._supervisor.wait(now if self._has_stopped() else wake_at, self._mailbox.descriptor):
+            self._mailbox.run_posted()
 
     @property
     def _wants_spare(self) -> bool:
@@ -274,21 +277,51 @@ class Agent:
             elif claimed is Refused.STALE:
                 attempt.end(NOT_STARTED)
             else:
-                attempt.start(*claimed, child, self._consumer, partial(self._terminate, attempt))
-                self._supervisor.brief_watchdog()
+                self._start(attempt, *claimed, child)
+
+    def _start(self, attempt: Attempt, claim: Claim, payload: Blob, child: Child) -> None:
+        attempt.start(claim, payload, child, self._consumer, partial(self._terminate, attempt))
+        self._supervisor.brief_watchdog()
 
     def _terminate(self, attempt: Attempt, number: int) -> None:
         self._mailbox.post(partial(attempt.stop, Cause("revoked", STOPPED, state=JobState.CANCELLED), number))
 
     def _release_ended(self) -> None:
-        for attempt in [attempt for attempt in self._attempts.values() if attempt.ended]:
+        # A successor may end at once, as one that was revoked does.
+        while attempt := next((attempt for attempt in self._attempts.values() if attempt.ended), None):
             assert attempt.cause is not None
-            free = self._supervisor.free(without=attempt)
-            self._membership.release(
-                attempt.booking, attempt.token, attempt.cause, attempt.settled, attempt.usage, free
+            free, child = self._supervisor.free(without=attempt), self._child_for_successor(attempt)
+            successor = self._membership.release(
+                attempt.booking,
+                attempt.token,
+                attempt.cause,
+                attempt.settled,
+                attempt.usage,
+                free,
+                child and new_token(),
             )
             del self._attempts[attempt.booking.id]
             self._cpu_seconds += attempt.usage.cpu_seconds if attempt.usage else 0
+            if successor:
+                self._take_successor(successor, child)
+
+    def _child_for_successor(self, ended: Attempt) -> Child | None:
+        """The process that ran a job, if it can take another and no invited job may want it."""
+        child = ended.freed_child
+        if not child or child.busy or child.ending or self._stopping or not self._supervisor.lease_is_trusted:
+            return None
+        return None if any(attempt.invited for attempt in self._attempts.values()) else child
+
+    def _take_successor(self, successor: Successor, child: Child | None) -> None:
+        """With no child, it is the answer to an earlier try, and waits for a process as if it had been invited."""
+        booking, claim = successor.booking, successor.claim
+        attempt = self._attempts[booking.id] = Attempt(booking, claim.job.task, self._settings, claim.token)
+        if child:
+            self._start(attempt, claim, successor.payload, child)
+        elif self._stopping:
+            attempt.end(NOT_STARTED)
+        else:
+            self.wake()
 
     def _stop_all(self, cause: Cause) -> None:
         for attempt in self._attempts.values():

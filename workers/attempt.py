@@ -44,14 +44,19 @@ def _app_code() -> Iterator[None]:
         logger.exception("a Celery request handler raised")
 
 
+def new_token() -> str:
+    return secrets.token_hex(12)
+
+
 class Attempt:
-    def __init__(self, booking: Booking, task: str, settings: NodeSettings) -> None:
+    def __init__(self, booking: Booking, task: str, settings: NodeSettings, token: str | None = None) -> None:
         self.booking = booking
         self.task = task
-        self.token = secrets.token_hex(12)
+        self.token = token or new_token()
         self.claimed = False
         self.awaits_gang = False
         self.child: Child | None = None
+        self.freed_child: Child | None = None
         self.ended = False
         self.cause: Cause | None = None
         self.settled = False
@@ -153,6 +158,7 @@ class Attempt:
                 self.child.expect_exit()
             elif not self.child.ending:
                 self.child.busy, self.child.idle_since = False, time.monotonic()
+                self.freed_child = self.child
                 self.end()
 
     def stop(self, cause: Cause, number: int = signal.SIGTERM) -> None:

@@ -82,6 +82,9 @@ class NodePool(BasePool):  # type: ignore[misc]
 
     def resize(self, seats: Sequence[Seat], keep_spare: bool) -> float:
         """Move towards a child and room for each seat, and return when to call again."""
+        if not (seats or keep_spare) and all(child.busy for child in self.children):
+            self._to_fork = ()
+            return math.inf
         self._kill_hung_starts(time.monotonic())
         for seat in seats:
             for child in seat.in_the_way:
@@ -169,10 +172,10 @@ class NodePool(BasePool):  # type: ignore[misc]
         child.close()
 
     def _kill_hung_starts(self, now: float) -> None:
-        configured = self._setup.adoption.app.conf.worker_proc_alive_timeout or 0
-        for child in self.children:
+        for child in [child for child in self.children if not child.ready and not child.ending]:
+            configured = self._setup.adoption.app.conf.worker_proc_alive_timeout or 0
             patience = max(configured, LEAST_LOAD_PATIENCE if child.devices else LEAST_START_PATIENCE)
-            if not child.ready and not child.ending and now > child.idle_since + patience:
+            if now > child.idle_since + patience:
                 child.stop(signal.SIGKILL)
 
     def _start_child(self, attempt: Attempt | None) -> None:

@@ -20,9 +20,11 @@ class Seat:
 
 def seat_invited(attempts: Collection[Attempt], children: Sequence[Child], space: Space) -> list[Seat]:
     """Serve them in the order of their invitations, so that none is passed over for good."""
+    if not (invited := [attempt for attempt in attempts if attempt.invited]):
+        return []
     idle = [child for child in children if not child.busy and not child.ending]
-    seats = [Seat(attempt, _take_best(idle, attempt)) for attempt in attempts if attempt.invited]
-    if seats and (any(child.devices for child in children) or any(seat.attempt.child_devices for seat in seats)):
+    seats = [Seat(attempt, _take_best(idle, attempt)) for attempt in invited]
+    if any(child.devices for child in children) or any(seat.attempt.child_devices for seat in seats):
         _find_room(seats, attempts, children, space)
     return seats
 

@@ -25,6 +25,7 @@ class Supervisor:
         self._sample_at = math.inf
         self._term_at = self._kill_at = math.inf
         self._fenced: set[Child] = set()
+        self._briefed_on: tuple[list[Child], float] | None = None
 
     @property
     def lease_is_trusted(self) -> bool:
@@ -40,28 +41,29 @@ class Supervisor:
         ]
         return {name: amount - sum(needs.get(name, 0) for needs in held) for name, amount in self._capacity.items()}
 
-    def wait(self, until: float, wakeup: int) -> None:
-        """Sleep until a child speaks, `wakeup` is readable or something falls due, and deal with the children."""
+    def wait(self, until: float, wakeup: int) -> bool:
+        """Sleep until a child speaks, `wakeup` is readable or something falls due, and deal with the children.
+
+        Return whether `wakeup` is readable.
+        """
         self.brief_watchdog()
         now, running = time.monotonic(), self._running()
         if not running:
             self._sample_at = math.inf
         elif self._sample_at == math.inf:
             self._sample_at = now + SAMPLE_PERIOD
-        ending = [child for child in self._pool.children if child.ending]
-        reap_in = min((REAP_PERIOD if child.pipe.closed else SLOW_REAP_PERIOD for child in ending), default=math.inf)
-        limits = (attempt.next_limit for attempt in running.values())
-        timeout = (
-            min(until, self._sample_at, now + (0 if any(c.unsignalled for c in ending) else reap_in), *limits) - now
-        )
-
-        listening = {child.pipe.fileno(): child for child in self._pool.children if not child.pipe.closed}
-        poller = select.poll()
-        for descriptor in (wakeup, *listening):
-            poller.register(descriptor, select.POLLIN)
+        until = min(until, self._sample_at, *[attempt.next_limit for attempt in running.values()])
+        listening, poller = {}, select.poll()
+        poller.register(wakeup, select.POLLIN)
+        for child in self._pool.children:
+            if not (closed := child.pipe.closed):
+                listening[descriptor := child.pipe.fileno()] = child
+                poller.register(descriptor, select.POLLIN)
+            if child.ending:
+                until = min(until, now + (0 if child.unsignalled else REAP_PERIOD if closed else SLOW_REAP_PERIOD))
         self._pool.agent_awake.release()
         try:
-            ready = poller.poll(max(timeout, 0) * 1000)
+            ready = poller.poll(max(until - now, 0) * 1000)
         finally:
             self._pool.agent_awake.acquire()
         for descriptor, _ in ready:
@@ -69,9 +71,14 @@ class Supervisor:
                 self._hear(listening[descriptor], running)
         self._enforce_limits()
         self._reap()
+        return any(descriptor == wakeup for descriptor, _ in ready)
 
     def brief_watchdog(self) -> None:
-        running = self._running().items()
+        running = [(c, attempt) for c, attempt in self._running().items() if attempt.exclusive or attempt.replica]
+        # With neither of those, the briefing changes only with the pool and the lease.
+        if not running and self._briefed_on == (self._pool.children, self._term_at):
+            return
+        self._briefed_on = None if running else (list(self._pool.children), self._term_at)
         exclusive = (child for child, attempt in running if attempt.exclusive)
         commands = frozenset(((c.pid, c.mark), c.index) for c, attempt in running if attempt.is_command_replica)
         self._pool.watchdog.brief(
@@ -82,12 +89,11 @@ class Supervisor:
         return {attempt.child: attempt for attempt in self.attempts.values() if attempt.child}
 
     def _hear(self, child: Child, running: dict[Child, Attempt]) -> None:
-        while not child.pipe.closed and child.pipe.poll(0):
-            message = child.receive()
-            if message is Phase.READY:
-                child.ready, child.idle_since = True, time.monotonic()
-            elif message and child in running and running[child].child:
-                running[child].hear(message)
+        message = child.receive()
+        if message is Phase.READY:
+            child.ready, child.idle_since = True, time.monotonic()
+        elif message and child in running and running[child].child:
+            running[child].hear(message)
 
     def _enforce_limits(self) -> None:
         now, running = time.monotonic(), self._running()
@@ -114,7 +120,8 @@ class Supervisor:
         self._note_fenced()
         for child in ending:
             if child.is_gone() and child in exited:
-                self._hear(child, self._running())
+                while not child.pipe.closed and child.pipe.poll(0):
+                    self._hear(child, self._running())
                 if attempt := self._running().get(child):
                     attempt.child_is_gone(fenced=child in self._fenced)
                 self._fenced.discard(child)

@@ -36,7 +36,7 @@ class Cause:
     backoff: float = 0.0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Usage:
     peak_memory: int
     cpu_seconds: float
@@ -89,6 +89,15 @@ class Chore:
     job: JobRecord
     payload: Blob
     outcome: Blob | None
+
+
+@dataclass(frozen=True, slots=True)
+class Successor:
+    """A job that has been booked and claimed in the room of one that ended."""
+
+    booking: Booking
+    claim: Claim
+    payload: Blob
 
 
 def _payload(data: bytes) -> Blob:
@@ -145,20 +154,44 @@ class Membership:
         return Claim(job, self._spec.name, booking, token), _payload(answer[1])
 
     def release(
-        self, booking: Booking, token: str, cause: Cause, settled: bool, usage: Usage | None, free: Amounts
-    ) -> None:
-        """Free a booking. `cause` counts only if the attempt committed nothing. Safe to repeat."""
-        self._run(
+        self,
+        booking: Booking,
+        token: str,
+        cause: Cause,
+        settled: bool,
+        usage: Usage | None,
+        free: Amounts,
+        next_token: str | None = None,
+    ) -> Successor | None:
+        """Free a booking, or with `next_token` pass it to a successor if one is lined up.
+
+        `cause` counts only if the attempt committed nothing. Repeating it returns the same successor, even if none
+        is asked for then.
+        """
+        answer = self._run(
             "release",
             booking=booking.id,
             job=booking.job,
             token=token,
-            cause=asdict(cause) | {"message": cause.message[:MAX_MESSAGE], "backoff": milliseconds(cause.backoff)},
+            cause={
+                "reason": cause.reason,
+                "message": cause.message[:MAX_MESSAGE],
+                "again": cause.again,
+                "state": cause.state,
+                "backoff": milliseconds(cause.backoff),
+            },
             settled=settled,
-            usage=asdict(usage) if usage else None,
+            usage=usage and vars(usage),
             sequence=next(self._sequence),
             free=canonical(free),
+            next_token=next_token,
         )
+        if answer is None:
+            return None
+        fields = fields_of(answer[0])
+        claim = Claim(JobRecord.from_fields(fields), self._spec.name, fields["booking"], fields["token"])
+        inherited = Booking.from_terms(claim.booking, claim.node, claim.job.id, fields["terms"])
+        return Successor(inherited, claim, _payload(answer[1]))
 
     def take_chore(self) -> Chore | None:
         answer = self._run("take_chore")

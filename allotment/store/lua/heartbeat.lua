@@ -11,13 +11,14 @@ redis.call('ZADD', key('leases'), now + node.lease, node.name)
 
 local stops, is_latest = {}, accept_report(node)
 if is_latest then
-  local invited = {}
+  local invited, may_follow = {}, {}
   for id, held in pairs(input.held) do
     local job = held.token and read_job(held.job)
     if job and claim_was_lost(job, id) then
       start_attempt(job, held.token)
       write_booking(node.name, id, {job = held.job, terms = held.terms, claimed = true})
     end
+    if held.token then may_follow[held.token] = true end
     if not held.token then
       invited[id] = true
     elseif not job or (job.token ~= held.token and job.committed ~= held.token) then
@@ -28,7 +29,7 @@ if is_latest then
   end
   for id, stored in pairs(read(key('bookings', node.name)) or {}) do
     local booking = cjson.decode(stored)
-    if booking.claimed and not input.held[id] then
+    if booking.claimed and not input.held[id] and not may_follow[id] then
       local job = read_job(booking.job)
       if job and job.booking == id and job.settler == node.name then hand_back_settling(job) end
       local message = 'node ' .. node.name .. ' no longer holds the attempt'

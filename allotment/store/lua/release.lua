@@ -1,12 +1,22 @@
 -- Frees a booking once the job's processes are gone. If the attempt committed nothing, it ends for `cause`.
--- Input: node, incarnation, sequence, free, booking, job, token, cause (see interrupt), settled, usage (if it ran).
--- Events: released, waiting, ended.
--- @include nodes
+-- Input: node, incarnation, sequence, free, booking, job, token, cause (see interrupt), settled, usage (if it ran),
+-- next_token (for a successor's attempt, if a process is ready for one).
+-- Result: nothing, or {the fields of the successor that has started, its payload}. Asking again gives the same.
+-- Events: released, waiting, ended, succession.
+-- @include successors
+local function claim_of(job)
+  return {flatten(job), redis.call('GET', key('blob', job.payload))}
+end
+
 local node = live_node()
 if not node then return end
 accept_report(node)
 local booking = read_booking(node.name, input.booking)
-if not booking then return end
+if not booking then
+  local following = read_booking(node.name, input.token)
+  local successor = following and booked_job(input.token, following)
+  return successor and claim_of(successor)
+end
 
 local job = read_job(input.job)
 if job and input.usage and claim_was_lost(job, input.booking) then start_attempt(job, input.token) end
@@ -22,5 +32,9 @@ elseif job and (job.token == input.token or job.committed == input.token) then
   if job.committed == input.token and job.unsettled and job.settler == node.name then
     if input.settled then mark_settled(job) else hand_back_settling(job) end
   end
+end
+if input.next_token and booking.heirs and job and job.committed == input.token then
+  local successor = pass_on(node, input.booking, booking, job, input.next_token)
+  if successor then return claim_of(successor) end
 end
 free_booking(node.name, input.booking, booking, input.cause)

@@ -43,20 +43,22 @@ end
 -- Frees a booking, and ends for `cause` the attempt that still has it. Events: released, then waiting or ended.
 local function free_booking(node_name, id, booking, cause)
   redis.call('HDEL', key('bookings', node_name), id)
-  emit('released', {id = id})
+  local frees_keys = booking.terms:find('"holds":', 1, true) or booking.terms:find('"limits":', 1, true)
+  emit('released', {id = id, frees_keys = frees_keys and 1})
   local job = booked_job(id, booking)
   if job then interrupt(job, cause) end
 end
 
-local function start_attempt(job, token)
-  local attempt = (tonumber(job.attempt) or 0) + 1
+-- `placing` has the fields of its placement, if it is placed in the same step.
+local function start_attempt(job, token, placing)
+  local changes = placing or {}
+  local node_name = changes.node or job.node
   -- A pod is gone with its job, so retry_node cannot lead back to it.
-  local lasts = redis.call('HEXISTS', key('node', job.node), 'is_pod') == 0
-  change_job(job, {
-    state = 'running', token = token, attempt = attempt, started_at = now, last_node = lasts and job.node,
-    reason = false, message = false,
-  })
-  remember(job, 'started', {node = job.node, attempt = attempt})
+  changes.last_node = (placing or redis.call('HEXISTS', key('node', node_name), 'is_pod') == 0) and node_name
+  changes.state, changes.token, changes.started_at = 'running', token, now
+  changes.attempt, changes.reason, changes.message = (tonumber(job.attempt) or 0) + 1, false, false
+  change_job(job, changes)
+  remember(job, 'started', {node = node_name, attempt = job.attempt})
 end
 
 -- True if Redis lost the write of a claim that a node holds.
@@ -96,7 +98,8 @@ end
 local function book_strays(node)
   local found = false
   for id, held in pairs(input.held) do
-    if held.token and not read_booking(node.name, id) then
+    -- One that was passed on is still held if the node missed the answer.
+    if held.token and not read_booking(node.name, id) and not read_booking(node.name, held.token) then
       write_booking(node.name, id, {job = held.job, terms = held.terms, claimed = true})
       emit('booked', {id = id, node = node.name, job = held.job, terms = held.terms})
       found = true
