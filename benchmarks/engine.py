@@ -23,32 +23,35 @@ AGE = 60.0
 
 @dataclass(slots=True)
 class ScannedNode:
-    cpu: int
-    memory: int
+    capacity: int
+    used: int
+    role: str = "hybrid"
 
 
 class Scan:
-    """Each job goes to the node with the most room left, found by looking at every node, as in AWX."""
+    """AWX's rule: of the nodes of the right role, the one that would have the most left.
+
+    It counts one resource, and works out what is left in line, which is several times as fast as AWX's property.
+    """
 
     def __init__(self, load: Load) -> None:
-        rooms = load.engine.ledger.rooms
-        self._nodes = {name: ScannedNode(room.free["cpu"], room.free["memory"]) for name, room in rooms.items()}
-        self._running = [(self._nodes[b.node], b.needs["cpu"], b.needs["memory"]) for b in load.running]
+        rooms = load.engine.ledger.rooms.values()
+        self._nodes = {r.name: ScannedNode(r.usable["cpu"], r.usable["cpu"] - r.free["cpu"]) for r in rooms}
+        self._running = [(self._nodes[booking.node], booking.needs["cpu"]) for booking in load.running]
 
     def cycle(self, arrivals: list[WaitingJob]) -> int:
         ended, self._running = self._running[: len(arrivals)], self._running[len(arrivals) :]
-        for node, cpu, memory in ended:
-            node.cpu, node.memory = node.cpu + cpu, node.memory + memory
+        for node, need in ended:
+            node.used -= need
         placed = 0
         for job in arrivals:
-            cpu, memory = job.spec.needs["cpu"], job.spec.needs["memory"]
-            best = None
+            need, best, most = job.spec.needs["cpu"], None, -1
             for node in self._nodes.values():
-                if node.cpu >= cpu and node.memory >= memory and (best is None or node.cpu - cpu > best.cpu - cpu):
-                    best = node
+                if node.role in ("execution", "hybrid") and (left := node.capacity - node.used - need) > most:
+                    best, most = node, left
             if best is not None:
-                best.cpu, best.memory, placed = best.cpu - cpu, best.memory - memory, placed + 1
-                self._running.append((best, cpu, memory))
+                best.used, placed = best.used + need, placed + 1
+                self._running.append((best, need))
         return placed
 
 
@@ -67,7 +70,7 @@ def engine_rate(load: Load, cycles: int) -> float:
 
 
 def scan_rate(scan: Scan, load: Load) -> float:
-    arrivals = list(load.new_jobs(4 * BURST))
+    arrivals = list(load.new_jobs(2 * BURST))
     began = time.perf_counter()
     return scan.cycle(arrivals) / (time.perf_counter() - began)
 
@@ -81,18 +84,18 @@ def placements(folder: Path) -> Iterator[Row]:
     yield Row("Engine placements, 5,000 nodes", ours, "a second", peer="plain scan", peers=peers, at_least=10)
 
 
-def cycle_times(load: Load, backlog: int, cycles: int) -> list[float]:
-    """In milliseconds. The backlog is kept at its size, and a cycle that is cut short counts as one."""
-    times = []
-    for _ in range(cycles):
-        ended = load.endings(TRICKLE)
-        arrivals = list(load.new_jobs(max(backlog - len(load.engine.waiting), 0), waited=AGE))
-        load.now += 0.02
+def cycle_times(load: Load, backlog: int) -> list[float]:
+    """End some jobs and top the backlog up. Return the milliseconds of each cycle until the engine is at rest."""
+    times: list[float] = []
+    events = [*load.endings(TRICKLE), *load.new_jobs(max(backlog - len(load.engine.waiting), 0), waited=AGE)]
+    load.now += 0.02
+    while events or load.engine.next_wake <= load.now:
         began = time.perf_counter()
-        load.engine.apply([*ended, *arrivals])
+        load.engine.apply(events)
         plan = load.engine.plan(load.now, lambda until=began + PLACING_TIME: time.perf_counter() > until)
         times.append((time.perf_counter() - began) * 1000)
         load.running += [placement.booking for placement in plan.placements]
+        events = []
     return times
 
 
@@ -100,7 +103,8 @@ def with_backlog(load: Load, backlog: int) -> Load:
     while (missing := backlog - len(load.engine.waiting)) > 0:
         load.engine.apply(load.new_jobs(missing, waited=AGE))
         load.settle()
-    cycle_times(load, backlog, 20)
+    for _ in range(20):
+        cycle_times(load, backlog)
     gc.collect()
     return load
 
@@ -110,7 +114,9 @@ def cycles(folder: Path) -> Iterator[Row]:
     load.fill()
     for backlog in (1000, 1_000_000):
         with_backlog(load, backlog)
-        medians[backlog] = [statistics.median(cycle_times(load, backlog, 40)) for _ in range(ROUNDS)]
+        medians[backlog] = [
+            statistics.median(sum(cycle_times(load, backlog)) for _ in range(30)) for _ in range(ROUNDS)
+        ]
     many, few = medians[1_000_000], medians[1000]
     yield Row("Cycle with 1,000,000 waiting jobs", many, "ms", peer="1,000 waiting", peers=few, at_most=1.5)
 
@@ -119,5 +125,6 @@ def cycles(folder: Path) -> Iterator[Row]:
     load.use_shapes(20_000)
     with_backlog(load, 100_000)
     assert len(load.engine.lines) > 19_000
-    slowest = [statistics.quantiles(cycle_times(load, 100_000, 100), n=100)[-1] for _ in range(ROUNDS)]
+    rounds = ([each for _ in range(50) for each in cycle_times(load, 100_000)] for _ in range(ROUNDS))
+    slowest = [statistics.quantiles(times, n=100, method="inclusive")[-1] for times in rounds]
     yield Row("Cycle with 20,000 shapes, p99", slowest, "ms", at_most=CYCLE_BUDGET * 1000)
