@@ -12,7 +12,8 @@ from pathlib import Path
 
 from celery import chain
 
-from allotment.model.workflows import MAX_JOBS
+from allotment.model.prerequisites import MAX_CHILDREN
+from allotment.model.workflows import MAX_EDGES, MAX_JOBS
 from benchmarks.app import TASK, make_app
 from tests.harness import PATIENCE, ROOT, Cluster, wait_until
 
@@ -44,6 +45,30 @@ def under_celery(cluster: Cluster, log: Path, steps: int) -> float:
     return gap
 
 
+def longest_scripts(folder: Path) -> dict[str, float]:
+    """Say for how long the largest workflow, and a job with the most children, hold all of Redis up."""
+    fan_in, pauses = MAX_EDGES // MAX_JOBS, {}
+    jobs = [
+        {"name": str(n), "task": TASK, "after": [str(parent) for parent in range(max(n - fan_in, 0), n)]}
+        for n in range(MAX_JOBS)
+    ]
+    with Cluster(folder) as cluster, cluster.client._store.redis() as redis:
+        client = cluster.client
+        parent = client.submit(TASK)
+        client.submit_many({"task": TASK, "after": parent} for _ in range(MAX_CHILDREN))
+        actions: dict[str, Callable[[], object]] = {
+            "Storing a workflow": lambda: client.submit_workflow("largest", jobs),
+            "Cancelling it": lambda: client.workflow("largest").cancel(),
+            "Retrying it": lambda: client.workflow("largest").retry(),
+            "Ending a job with the most children": parent.cancel,
+        }
+        for title, action in actions.items():
+            redis.slowlog_reset()
+            action()
+            pauses[title] = max((entry["duration"] for entry in redis.slowlog_get(128)), default=0) / 1e6
+    return pauses
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.workflows")
     parser.add_argument("--steps", type=int, default=200, help="the length of the line (default 200)")
@@ -65,16 +90,15 @@ def main() -> int:
         wait_until(lambda: client.status().jobs["running"] == len(others), "the other workflows", 5 * PATIENCE)
         crowded = median_gap(log, steps, lambda: client.submit_workflow("crowded", line_of(steps)))
 
-        with client._store.redis() as redis:
-            redis.slowlog_reset()
-            client.submit_workflow("largest", [held[0], *({**held[1], "name": str(n)} for n in range(MAX_JOBS - 1))])
-            pause = max((entry["duration"] for entry in redis.slowlog_get(128)), default=0) / 1e6
+    pauses = longest_scripts(folder / "limits")
 
     print("| A line of steps | Median gap, ms | Times Celery's |\n|---|---|---|")
     rows = {"Celery chain": peer, "Workflow, alone": alone, f"Workflow, beside {options.active} others": crowded}
     for title, gap in rows.items():
         print(f"| {title} | {gap * 1000:.2f} | {gap / peer:.2f} |")
-    print(f"\nStoring a workflow of {MAX_JOBS} jobs held Redis for {pause:.2f} s")
+    print("\n| At the limits | Longest script, s |\n|---|---|")
+    for title, pause in pauses.items():
+        print(f"| {title} | {pause:.2f} |")
     met = crowded <= alone * TARGET
     print(f"{'OK' if met else 'MISSED'}: the others changed the gap {crowded / alone:.2f} times; the most is {TARGET}")
     return 0 if met else 1

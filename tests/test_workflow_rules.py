@@ -197,6 +197,27 @@ workflows:
     }
 
 
+@pytest.mark.parametrize("names", ["xy", "xyz"])
+def test_workflows_that_nest_each_other_in_a_circle_all_end_and_only_one_fails(names):
+    job = {"name": "a", "duration": 1}
+    nesting = [
+        {"name": outer, "jobs": [job, {"name": inner, "after": "a", "jobs": [job]}]}
+        for outer, inner in zip(names, names[1:] + names[0], strict=True)
+    ]
+    ended = endings(f"workflows: {json.dumps(nesting)}")
+    assert sorted(ended[name][0] for name in names) == ["failed", *["succeeded"] * (len(names) - 1)]
+
+
+def test_one_cycle_starts_or_skips_only_as_many_workflows_as_one_script_has_time_for():
+    members = [{"name": "part", "jobs": [{"name": f"j{number}"} for number in range(60)]}]
+    runs = [{"name": f"w{number}", "after": "a", "jobs": members} for number in range(6)]
+    gate = Prerequisites()
+    for job in waiting_jobs(jobs=[{"name": "a"}], workflows=runs):
+        gate.hold(job)
+    gate.ended(JobEnded("a", JobState.FAILED))
+    assert [len(gate.take_ended(0, 100)) for _ in range(4)] == [2, 2, 2, 0]
+
+
 def test_a_workflows_jobs_inherit_the_priority_of_a_job_that_waits_for_it():
     ended = endings("""
 jobs:

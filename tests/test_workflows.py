@@ -3,6 +3,7 @@
 import asyncio
 import json
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -221,6 +222,53 @@ def test_runs_of_one_workflow_take_turns_unless_allowed(live, label):
     assert (second.result(PATIENCE), third.state) == ({"ok": None, "a": None}, "cancelled")
 
 
+def test_of_two_workflows_that_nest_each_other_one_fails_and_can_be_retried(live, label):
+    def nesting(outer, inner):
+        nested = {"name": label + inner, "after": "ok", "jobs": [echo("a", inner)]}
+        return live.client.submit_workflow(label + outer, [approval("ok"), nested])
+
+    first, second = nesting("x", "y"), nesting("y", "x")
+    for workflow in (first, second):
+        wait_for_approval(workflow)
+    first.approve()
+    second.approve()
+    assert first.result(PATIENCE)[label + "y"] == {"a": "y"}
+    nested = second.jobs()[label + "x"]
+    assert failure_of(nested).reason.startswith(f"deadlock: it must wait for run {first.id}")
+    assert (second.state, states(nested)) == ("failed", {"a": "skipped"})
+    second.retry()
+    assert second.result(PATIENCE)[label + "x"] == {"a": "x"}
+
+
+def test_a_retry_runs_a_failed_gang_again_as_one(live, label):
+    gang = {"key": label, "size": 2}
+    breaks = {"name": "a", "task": "step", "args": ["a", label], "gang": gang}
+    later = [echo(name, name, after="a", gang=gang | {"key": label + "later"}) for name in "cd"]
+    workflow = live.client.submit_workflow(label, [breaks, hold("b", label, gang=gang), *later])
+    failure_of(workflow)
+    assert states(workflow) == {"a": "failed", "b": "failed", "c": "skipped", "d": "skipped"}
+    live.open_gate(label)
+    workflow.retry()
+    assert set(workflow.result(PATIENCE)) == set("abcd")
+
+
+def test_a_command_reads_its_parents_from_a_file(live, label):
+    reader = {
+        "name": "reader",
+        "command": ["sh", "-c", 'echo "$2 $1"; cat "$1"', "sh", "{parents_file}", "{{parents_file}}"],
+        "after": ["task", "command", on("failure", "broken")],
+    }
+    jobs = [echo("task", {"image": "$(v1)"}), {"name": "command", "command": ["echo", "hi"]}, fail("broken"), reader]
+    workflow = live.client.submit_workflow(label, jobs)
+    workflow.result(PATIENCE)
+    first_line, text = b"".join(workflow.jobs()["reader"].output()).decode().split("\n", 1)
+    parents, (escaped, path) = json.loads(text), first_line.split(" ", 1)
+    assert (escaped, parents["task"]["result"]) == ("{parents_file}", {"image": "$(v1)"})
+    assert (parents["command"]["output"], parents["command"]["id"]) == ("hi\n", workflow.jobs()["command"].id)
+    assert (parents["broken"]["state"], "result" in parents["broken"]) == ("failed", False)
+    wait_until(lambda: not Path(path).exists(), "the file to be removed")
+
+
 def test_an_approval_that_is_denied_or_times_out_fails(live, label):
     jobs = [
         approval("late", timeout=0.05),
@@ -331,6 +379,7 @@ def test_a_workflow_is_denied_listed_retried_and_cancelled_from_the_command_line
     assert "approval is awaited for ok" in live.allot("why", label).stdout
     assert live.allot("deny", workflow.id[:13]).returncode == 0
     assert live.client.job(child).result(PATIENCE) is None
+    assert live.allot("workflows", label, "--wait").returncode == 1
     assert "unhandled: job ok failed" in live.allot("workflows", "--limit", 1).stdout
     for command, state in [("retry", "running"), ("cancel", "cancelled"), ("retry", "running")]:
         assert live.allot(command, label).returncode == 0

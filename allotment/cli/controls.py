@@ -109,7 +109,7 @@ def _retry_all(given: Given) -> list[str]:
         try:
             _replay(given, info.id, reopened)
         except (InvalidInput, UnknownJob):
-            continue  # It was retried by someone else, or expired, since it was listed.
+            continue  # Its owner decides when it runs, or it was retried or expired since it was listed.
         retried.append(info.id)
     return retried
 

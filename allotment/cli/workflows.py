@@ -8,8 +8,11 @@ import typer
 from allotment.cli.flags import Given, Json, connected
 from allotment.cli.tables import cause, clipped, say_table, short_id
 from allotment.cli.text import say, say_json, tell
-from allotment.client.workflow import answer
+from allotment.client.job import each_completed
+from allotment.client.workflow import Workflow, answer
+from allotment.model.errors import InvalidInput
 from allotment.model.quantities import format_duration
+from allotment.model.records import JobState
 from allotment.model.views import JobInfo
 from allotment.store import decoding, jobs
 from allotment.store import workflows as stored_workflows
@@ -25,12 +28,21 @@ Comment = Annotated[str | None, typer.Option(metavar="TEXT", help="Kept in the a
 def workflows(
     given: Given,
     run: Annotated[str | None, typer.Argument(metavar="[ID]", help="A run's id or its start, or its name.")] = None,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Wait for the run's verdict; exit 1 unless it succeeds.")
+    ] = False,
     limit: Annotated[int, typer.Option(min=0, max=10**9, metavar="N", help="The most to list; 0 for all.")] = 100,
     as_json: Json = False,
 ) -> None:
     """List the runs of workflows, the latest first, or show the jobs of one."""
     if run is not None:
-        return _show(given, run, as_json)
+        workflow = given.client.workflow(run)
+        if wait:
+            list(each_completed([workflow], None))
+        _show(given, workflow, as_json)
+        raise typer.Exit(1 if wait and workflow.state is not JobState.SUCCEEDED else 0)
+    if wait:
+        raise InvalidInput("--wait needs a run")
     found = given.client.workflows(limit + 1 if limit else None)
     listed = found[: limit or None]
     if as_json:
@@ -41,7 +53,6 @@ def workflows(
         say("no workflows")
     if len(found) > len(listed):
         tell(f"only the first {limit} are listed; --limit 0 lists all")
-    return None
 
 
 def _run_row(given: Given, info: JobInfo) -> tuple[object, ...]:
@@ -50,8 +61,7 @@ def _run_row(given: Given, info: JobInfo) -> tuple[object, ...]:
     return short_id(info.id), info.name, info.state, age, clipped(detail.removeprefix(f"{info.state}: "))
 
 
-def _show(given: Given, text: str, as_json: bool) -> None:
-    workflow = given.client.workflow(text)
+def _show(given: Given, workflow: Workflow, as_json: bool) -> None:
     stored = jobs.find(given.store, workflow.id)
     members = dict(stored_workflows.descendants(given.store, stored.fields))
     infos = {path: decoding.job_info(fields) for path, fields in members.items()}

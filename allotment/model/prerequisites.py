@@ -14,6 +14,8 @@ from allotment.model.validation import Strict, Text, listed, lowered
 WORKFLOW = "allotment.workflow"
 APPROVAL = "allotment.approval"
 MAX_PARENTS = 10_000
+# The step that ends a job also writes to each of its children.
+MAX_CHILDREN = 50_000
 MAX_NAMED = 5
 
 # A skipped parent fires nothing, so that a branch that was not taken stays so to its end.

@@ -16,10 +16,13 @@ from allotment.model.validation import Strict, Text, suggestion, validated
 
 J = TypeVar("J", bound=JobRequest)
 
-# A workflow is stored in one step, which holds up all of Redis.
-MAX_JOBS = 5_000
-MAX_EDGES = 50_000
+# A workflow is stored, cancelled and retried in one step, which holds up all of Redis for a second at these sizes.
+MAX_JOBS = 2_500
+MAX_EDGES = 10_000
 MAX_NESTING = 10
+_TOO_LARGE = (
+    f"a workflow may have {MAX_JOBS} jobs and {MAX_EDGES} edges in all; submit a larger graph as plain jobs with after"
+)
 _MEMBER_IDS = uuid.UUID("0c5e8d1a-7b54-4f39-8a0d-52f1b6a9e3c7")
 
 
@@ -27,7 +30,7 @@ class WorkflowRequest(Strict):
     """Jobs that run as one, with one verdict. An entry that has `jobs` of its own is a nested workflow."""
 
     name: Text
-    jobs: list[Any] = Field(min_length=1, max_length=MAX_JOBS)
+    jobs: list[Any] = Field(min_length=1)
     after: Parents | None = None
     join: Join | None = None
     id: Text | None = None
@@ -74,7 +77,7 @@ class Linker(Generic[J]):
 
     def _expanded(self, step: Step[J], outer: tuple[str, ...], allowance: "_Allowance") -> Iterator[Step[J]]:
         request, after = step.request, step.after or Awaited()
-        allowance.spend(len(after.edges))
+        allowance.spend(len(after.edges) if outer else 0)
         if isinstance(request, JobRequest):
             if request.approval and not outer:
                 raise InvalidInput(f"{step.place}: approval: is only for a job of a workflow")
@@ -84,6 +87,8 @@ class Linker(Generic[J]):
             raise InvalidInput(f"{step.place}: is inside a workflow of the same name, so it would wait for itself")
         if len(outer) >= MAX_NESTING:
             raise InvalidInput(f"{step.place}: workflows nest at most {MAX_NESTING} deep")
+        if len(request.jobs) > MAX_JOBS:
+            raise InvalidInput(f"{step.place}: {_TOO_LARGE}")
         members = _with_edges([self._member(step, index, entry) for index, entry in enumerate(request.jobs)], True)
         simultaneous = after.simultaneous if request.allow_simultaneous is None else request.allow_simultaneous
         yield replace(
@@ -117,7 +122,7 @@ class _Allowance:
 
     def spend(self, edges: int) -> None:
         if self._jobs > MAX_JOBS or self._edges + edges > MAX_EDGES:
-            raise InvalidInput(f"{self._place}: a workflow may have {MAX_JOBS} jobs and {MAX_EDGES} edges in all")
+            raise InvalidInput(f"{self._place}: {_TOO_LARGE}")
         self._jobs, self._edges = self._jobs + 1, self._edges + edges
 
 

@@ -10,6 +10,7 @@ from allotment.model.errors import InvalidInput, Unavailable, UnknownJob
 from allotment.model.payload import Blob
 from allotment.model.prerequisites import WORKFLOW, Awaited
 from allotment.model.records import JobState, WaitingJob
+from allotment.model.rollouts.progress import OWNER_KIND
 from allotment.model.validation import suggestion
 from allotment.model.views import HistoryEntry, JobInfo
 from allotment.store import decoding
@@ -163,19 +164,32 @@ def cancel(store: Store, job_id: str, reason: str = "cancelled", running: bool =
 
 
 def replay(store: Store, job_id: str) -> None:
-    # Settling takes milliseconds, and its late write would hide the replay's result.
-    deadline = time.monotonic() + store.settings.redis_timeout
-    while (answer := [part.decode() for part in store.run("replay", {"id": job_id})]) == ["settling"]:
-        if time.monotonic() > deadline:
-            raise Unavailable(f"a node is still recording the failure of job {job_id}; try again")
-        time.sleep(0.02)
-    match answer:
+    """The jobs that were skipped after it may be too many for one script, and then follow in several."""
+    match _reopen(store, job_id, "replay", {"id": job_id}):
+        case ["ok", *followers]:
+            while followers:
+                page, followers = followers[:PAGE], followers[PAGE:]
+                followers += _reopen(store, job_id, "replay_followers", {"ids": page})[1:]
         case ["unknown"]:
             raise _unknown(job_id)
         case ["member", workflow_id]:
             raise InvalidInput(f"job {job_id} is in workflow {workflow_id}, which is over; retry the workflow")
-        case [state] if state != "ok":
+        case ["owned", owner]:
+            kind, _, name = owner.partition(":")
+            advice = "retry the rollout" if kind == OWNER_KIND else "it starts its own jobs again"
+            raise InvalidInput(f"job {job_id} belongs to {kind} {name}; {advice}")
+        case [state]:
             raise InvalidInput(f"job {job_id} is {state}, and only a failed job can be retried")
+
+
+def _reopen(store: Store, job_id: str, script: str, fields: dict[str, object]) -> list[str]:
+    # Settling takes milliseconds, and its late write would hide the replay's result.
+    deadline = time.monotonic() + store.settings.redis_timeout
+    while (answer := [part.decode() for part in store.run(script, fields)]) == ["settling"]:
+        if time.monotonic() > deadline:
+            raise Unavailable(f"a node is still recording the failure of job {job_id}; try again")
+        time.sleep(0.02)
+    return answer
 
 
 def watch(store: Store, task_ids: Sequence[str], inbox: str) -> list[str]:

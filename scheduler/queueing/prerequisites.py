@@ -5,7 +5,7 @@ An ending touches only the jobs that wait for it, each at a fixed cost.
 
 import math
 from collections import OrderedDict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from allotment.model.prerequisites import APPROVAL, Awaited, Edge, Tally
@@ -49,6 +49,7 @@ class Prerequisites:
         self._before_start = _Index()
         self._running = _Index()
         self._next_runs = _Index()
+        self._nested_next_runs = _Index()
         self._origins: dict[str, str] = {}
         self._to_review: dict[str, None] = {}
         self._ready: dict[str, WaitingJob] = {}
@@ -118,10 +119,22 @@ class Prerequisites:
             held = self._held[job_id]
             within = format_duration(held.after.timeout or 0)
             self._decide(held, JobState.FAILED, "timeout", f"not answered within {within}")
-        taken = [self._decided.popitem(last=False)[1] for _ in range(min(limit, len(self._decided)))]
+        taken = []
+        while self._decided and limit > 0:
+            taken.append(self._decided.popitem(last=False)[1])
+            limit -= self._records_touched(taken[-1])
         for expiry in taken:
             self.forget(expiry.job.id)
         return taken
+
+    def _records_touched(self, decision: Expiry) -> int:
+        """One script carries out all that is taken, and a workflow's start or skip writes to each of its jobs."""
+        if decision.state is JobState.RUNNING:
+            return 1 + len(self._held[decision.job.id].after.members)
+        return self._unstarted_in(decision.job.id)
+
+    def _unstarted_in(self, job_id: str) -> int:
+        return 1 + sum(map(self._unstarted_in, self._before_start.get(job_id, ())))
 
     def _review(self, now: float) -> None:
         while self._to_review:
@@ -155,11 +168,38 @@ class Prerequisites:
     def _start_in_turn(self, run: _Held) -> None:
         name, run_id = run.after.name or "", run.job.id
         self._next_runs.add(name, run_id)
+        if run.after.workflow:
+            self._nested_next_runs.add(name, run_id)
         if run.after.simultaneous or (name not in self._running and next(iter(self._next_runs[name])) == run_id):
-            self._next_runs.discard(name, run_id)
+            self._leave_line(name, run_id)
             self._start(run)
             self._decide(run, JobState.RUNNING, "", "")
             self._judge(run)
+        elif blocker := self._deadlocked_with(run):
+            self._leave_line(name, run_id)
+            message = f"it must wait for run {blocker} of the same name, which cannot end before this one has"
+            self._decide(run, JobState.FAILED, "deadlock", message)
+
+    def _deadlocked_with(self, run: _Held) -> str | None:
+        """Find a run of its name that waits for it, by holding it or a nested run whose turn it keeps from coming."""
+        waiters, seen = [run], set()
+        while waiters:
+            for outer in self._around(waiters.pop()):
+                name = outer.after.name or ""
+                if name == run.after.name:
+                    return outer.job.id
+                if name not in seen:
+                    seen.add(name)
+                    waiters += (self._held[run_id] for run_id in self._nested_next_runs.get(name, ()))
+        return None
+
+    def _around(self, held: _Held) -> Iterator[_Held]:
+        while held.after.workflow in self._held:
+            yield (held := self._held[held.after.workflow])
+
+    def _leave_line(self, name: str, run_id: str) -> None:
+        self._next_runs.discard(name, run_id)
+        self._nested_next_runs.discard(name, run_id)
 
     def _start(self, run: _Held) -> None:
         run.started = True
@@ -190,6 +230,6 @@ class Prerequisites:
             outbox.pop(job_id, None)
         if (name := held.after.name) is not None:
             self._running.discard(name, job_id)
-            self._next_runs.discard(name, job_id)
+            self._leave_line(name, job_id)
             if name in self._next_runs:
                 self._to_review[next(iter(self._next_runs[name]))] = None

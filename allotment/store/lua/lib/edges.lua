@@ -21,10 +21,10 @@ local function children_of(task_id)
   return redis.call('SMEMBERS', key('children', task_id))
 end
 
--- Whether endings still matter to a job. It reads two fields, as the whole record grows with the job's parents.
+-- If endings still matter to a job, returns its ready_at. The whole record is not read, as it grows with its parents.
 local function is_listening(id)
-  local state, task = unpack(redis.call('HMGET', key('job', id), 'state', 'task'))
-  return state == 'waiting' or (state == 'running' and task == WORKFLOW)
+  local state, task, ready_at = unpack(redis.call('HMGET', key('job', id), 'state', 'task', 'ready_at'))
+  return (state == 'waiting' or (state == 'running' and task == WORKFLOW)) and tonumber(ready_at)
 end
 
 -- Makes a job a child of its parents, and records how they stand. Those in `coming` are about to wait.
@@ -41,14 +41,12 @@ end
 
 -- Time in the queue counts from when a job could first have run.
 local function ready_from_now(id, ...)
-  local ready_at = tonumber(redis.call('HGET', key('job', id), 'ready_at'))
-  redis.call('HSET', key('job', id), 'ready_at', math.max(ready_at, now), ...)
+  local ready_at = is_listening(id)
+  if ready_at then redis.call('HSET', key('job', id), 'ready_at', math.max(ready_at, now), ...) end
 end
 
 local function tell_children(task_id, state)
-  for _, id in ipairs(children_of(task_id)) do
-    if is_listening(id) then ready_from_now(id, 'ended:' .. task_id, state) end
-  end
+  for _, id in ipairs(children_of(task_id)) do ready_from_now(id, 'ended:' .. task_id, state) end
 end
 
 -- Tells the dispatcher again of a job whose parents changed in a way that no other event shows. Events: waiting.

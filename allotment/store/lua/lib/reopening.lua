@@ -1,8 +1,11 @@
 -- Making ended jobs wait again. A `reopening` first gathers them all, so that nothing is written unless all can go.
 -- @include endings
 
+-- Past this many jobs and edges, followers that no workflow holds are left for `later` scripts.
+local REOPENING_SIZE = 1000
+
 local function new_reopening()
-  return {jobs = {}, tasks = {}}
+  return {jobs = {}, tasks = {}, size = 0, later = {}}
 end
 
 local function include(reopening, job)
@@ -10,6 +13,7 @@ local function include(reopening, job)
   if reopening.tasks[task_id] then return false end
   reopening.tasks[task_id] = true
   reopening.jobs[#reopening.jobs + 1] = job
+  reopening.size = reopening.size + 1 + (job.after and #(cjson.decode(job.after).edges or {}) or 0)
   return true
 end
 
@@ -44,6 +48,15 @@ local function is_shut_in(reopening, workflow_id)
   return not UNFINISHED[state] or stop
 end
 
+-- A workflow's member is never left for later, or the workflow could be judged without it.
+local function include_if_skipped(reopening, id)
+  local state, task_id, workflow_id = unpack(redis.call('HMGET', key('job', id), 'state', 'task_id', 'workflow'))
+  if state ~= 'skipped' or reopening.tasks[task_id] or is_shut_in(reopening, workflow_id) then return end
+  if reopening.size >= REOPENING_SIZE and not workflow_id then return table.insert(reopening.later, id) end
+  local job = read_job(id)
+  if job.task == WORKFLOW then include_workflow(reopening, job, true) else include(reopening, job) end
+end
+
 -- Includes the jobs that were skipped after those included so far, and the members of their gangs that ended alike.
 local function include_followers(reopening)
   local index, gangs = 1, {}
@@ -55,13 +68,7 @@ local function include_followers(reopening)
         if member.state == job.state then include(reopening, member) end
       end
     end
-    for _, id in ipairs(children_of(job.answers or job.task_id)) do
-      local state, task_id, workflow_id = unpack(redis.call('HMGET', key('job', id), 'state', 'task_id', 'workflow'))
-      if state == 'skipped' and not reopening.tasks[task_id] and not is_shut_in(reopening, workflow_id) then
-        local child = read_job(id)
-        if child.task == WORKFLOW then include_workflow(reopening, child, true) else include(reopening, child) end
-      end
-    end
+    for _, id in ipairs(children_of(job.answers or job.task_id)) do include_if_skipped(reopening, id) end
     index = index + 1
   end
 end
@@ -124,4 +131,13 @@ local function reopen(reopening)
       end
     end
   end
+end
+
+-- Returns {'settling'} with nothing written, or {'ok', the skipped followers that are left for later}.
+local function reopen_with_followers(reopening)
+  include_followers(reopening)
+  if is_settling(reopening) then return {'settling'} end
+  reopen(reopening)
+  table.insert(reopening.later, 1, 'ok')
+  return reopening.later
 end

@@ -12,7 +12,7 @@ function stop_workflow(workflow, ending)
   if not UNFINISHED[workflow.state] then return false end
   local because = ending.reason == 'prerequisite' and ', because ' .. ending.message or ''
   local message = ending.reason == 'workflow' and ending.message
-    or 'workflow ' .. workflow.name .. ' was ' .. ending.state .. because
+    or 'workflow ' .. workflow.name .. (ending.state == 'failed' and ' ' or ' was ') .. ending.state .. because
   for _, edge in ipairs(cjson.decode(workflow.after).members) do
     if redis.call('HGET', key('job', edge[1]), 'workflow') == workflow.id then
       for _, id in ipairs(standing_for(edge[1])) do
@@ -62,7 +62,7 @@ local function carry_out(decision)
     finish(job, decision)
   elseif decision.state == 'running' then
     if job.state == 'waiting' then start_workflow(job) end
-  elseif decision.state == 'skipped' then
+  elseif decision.state == 'skipped' or decision.reason == 'deadlock' then
     stop_workflow(job, decision)
   else
     finish(job, job.stop and {state = 'cancelled', reason = job.stop} or decision)
