@@ -64,6 +64,7 @@ def test_a_plot_without_matplotlib_says_what_to_install(tmp_path):
     assert "pip install 'allotment[plot]'" in done.stderr
 
 
+@pytest.mark.full
 def test_the_example_gives_the_same_output_whatever_the_hash_seed():
     content = (ROOT / "examples/simulate.yaml").read_text()
     first, second = (
@@ -74,6 +75,7 @@ def test_the_example_gives_the_same_output_whatever_the_hash_seed():
     assert json.loads(first)["states"].keys() == {"succeeded"}
 
 
+@pytest.mark.full
 def test_a_terminal_is_shown_progress_apart_from_the_report():
     screen, terminal = pty.openpty()
     eager = patched("import allotment.cli.simulation_text as text; text.QUIET_SECONDS = 0")

@@ -45,12 +45,11 @@ def cluster(tenants, *backlogs):
             {"a": (1, {"cpu": 2, "memory": "4GiB"}, 400), "b": (2, HUNGRY, 600)}, id="cpu and memory", marks=FULL
         ),
         pytest.param({"a": (2, SMALL, 900), "b": (1, {"cpu": 3, "gpu": 1}, 200)}, id="cpu and gpu", marks=FULL),
-        pytest.param({"a": (1, SMALL, 700), "b": (3, {"cpu": 7}, 150)}, id="sizes that leave gaps"),
+        pytest.param({"a": (1, SMALL, 700), "b": (3, {"cpu": 7}, 150)}, id="sizes that leave gaps", marks=FULL),
         pytest.param({"a": (1, SMALL, 900), "b": (1, {"cpu": 12}, 70)}, id="most of a node", marks=FULL),
         pytest.param(
             {"a": (1, {"cpu": 3}, 200), "b": (2, {"cpu": 7}, 120), "c": (1, HUNGRY, 350)},
             id="all of them unlike",
-            marks=FULL,
         ),
     ],
 )

@@ -1,6 +1,7 @@
 """The lines that were refused and have no reservation, and which of them are owed one before a job passes."""
 
 import heapq
+from collections import Counter
 from collections.abc import Iterator
 from itertools import count
 
@@ -83,6 +84,8 @@ class Claimants:
         overdue, shares = now - job.ready_at >= self._patience, self._shares
         if job.spec.tenant == passer.spec.tenant:
             return overdue and job.order < passer.order
-        reserved = self._reservations.gain_of(job.spec.tenant)
+        # Reserved room is not in use yet. Counted in full, it leaves tenants of large jobs short; for less, more idles.
+        gain = self._reservations.gain_of(job.spec.tenant)
+        reserved = Counter({resource: amount * 3 // 4 for resource, amount in gain.items()})
         comes_first = (shares.standing(job, reserved), job.order) < (shares.standing(passer), passer.order)
         return comes_first and (overdue or shares.is_owed(job.spec.tenant, passer.spec.tenant, reserved))
