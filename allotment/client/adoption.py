@@ -14,7 +14,7 @@ from allotment.model.errors import InvalidInput, Unavailable
 from allotment.model.options import KEY_FIELDS, Layer, merge
 from allotment.model.prerequisites import Awaited
 from allotment.model.request import without_edges
-from allotment.model.spec import SenderOptions, TaskEntry, resolve
+from allotment.model.spec import Resolver, SenderOptions, TaskEntry
 from allotment.store import submission
 from allotment.store.connection import Store
 
@@ -50,6 +50,7 @@ class Adoption:
         self._adopts_queue = queues
         self._options = options
         self._entries: dict[Any, TaskEntry] = {}
+        self._resolvers: dict[str, tuple[object, Resolver]] = {}
 
     @cached_property
     def store(self) -> Store:
@@ -78,19 +79,29 @@ class Adoption:
         if wrapped:
             # A key would name the arguments of one item, and this job has many.
             call = merge([wrapped.options, {"scheduling": dict.fromkeys(_keys_with_arguments(wrapped))}, call])
-        options = SenderOptions(merge([self._implied(message), self._options]), call)
+        resolver = self._resolver(message, call, entry)
         return submission.NewJob(
             id=job_id,
             task=message.task,
             task_id=message.task_id,
-            spec=resolve(options, entry, *message.arguments),
-            options=options.to_json(),
+            spec=resolver.spec(*message.arguments),
+            options=resolver.options_text,
             payload=message.encode().to_bytes(),
             resolved=entry is not None,
             not_before=message.time_of("eta"),
             expires_at=message.time_of("expires"),
             after=after,
         )
+
+    def _resolver(self, message: Outgoing, call: Layer, entry: TaskEntry | None) -> Resolver:
+        """Most calls of a task have the options of the last one."""
+        given = call, entry, message.queue, message.options.get("priority")
+        last_given, resolver = self._resolvers.get(message.task, (None, None))
+        if resolver is None or given != last_given:
+            resolver = Resolver(SenderOptions(merge([self._implied(message), self._options]), call), entry)
+            if message.task in self.app.tasks:
+                self._resolvers[message.task] = given, resolver
+        return resolver
 
     def _find_entry(self, name: str, look_up: bool) -> TaskEntry | None:
         if task := self.app.tasks.get(name):

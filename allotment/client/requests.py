@@ -1,18 +1,14 @@
 """Turn requests made without the app into jobs."""
 
-import socket
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from celery.utils.saferepr import saferepr
-from kombu.utils import json
-
+from allotment.client import bulk
+from allotment.client.like_jobs import LikeJobs
 from allotment.model.config import ClusterConfig
 from allotment.model.errors import InvalidInput, Unavailable
-from allotment.model.payload import JSON, Blob
 from allotment.model.prerequisites import APPROVAL, WORKFLOW
-from allotment.model.records import COMMAND
 from allotment.model.request import JobRequest
 from allotment.model.spec import SenderOptions, TaskEntry, resolve
 from allotment.model.workflows import Linker, Step, WorkflowRequest, new_step
@@ -20,7 +16,6 @@ from allotment.store import submission
 from allotment.store.connection import Store
 
 Request = JobRequest | WorkflowRequest | Mapping[str, Any]
-MAX_REPR = 1024
 
 
 class Submitted(NamedTuple):
@@ -33,8 +28,10 @@ class Submitted(NamedTuple):
 def submit_work(store: Store, requests: Iterable[Request]) -> list[Submitted]:
     """Check every request, then store them all."""
     unchecked, linker = list(requests), Linker(JobRequest)
-    places = [f"jobs[{index}]" if len(unchecked) > 1 else "" for index in range(len(unchecked))]
     try:
+        if bulk.are_independent(unchecked):
+            return submit_jobs(store, bulk.independent_jobs(store, unchecked))
+        places = [bulk.place_of(index, len(unchecked)) for index in range(len(unchecked))]
         entries = [new_step(linker.checked(*entry), entry[1]) for entry in zip(unchecked, places, strict=True)]
         return submit_jobs(store, new_jobs(store, linker.link(entries, closed=False)))
     except InvalidInput as error:
@@ -86,41 +83,4 @@ def _job_of(step: Step[JobRequest], entries: Mapping[str, TaskEntry]) -> submiss
 
 
 def new_job(job_id: str, request: JobRequest, entry: TaskEntry | None) -> submission.NewJob:
-    options = SenderOptions(call=request.layer())
-    payload = _task_message(job_id, request) if request.task else Blob({"command": request.command})
-    return submission.NewJob(
-        id=job_id,
-        task=request.task or COMMAND,
-        task_id=job_id,
-        name=request.name,
-        spec=resolve(options, entry, request.args, request.kwargs),
-        options=options.to_json(),
-        payload=payload.to_bytes(),
-        resolved=entry is not None,
-    )
-
-
-def _task_message(task_id: str, request: JobRequest) -> Blob:
-    """Build a message in Celery's protocol 2."""
-    try:
-        body = json.dumps([request.args, request.kwargs, dict.fromkeys(("callbacks", "errbacks", "chain", "chord"))])
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InvalidInput(f"the arguments cannot be sent as JSON: {error}") from None
-    headers = {
-        "lang": "py",
-        "task": request.task,
-        "id": task_id,
-        "root_id": task_id,
-        "retries": 0,
-        "origin": socket.gethostname(),
-        "argsrepr": saferepr(tuple(request.args), MAX_REPR),
-        "kwargsrepr": saferepr(request.kwargs, MAX_REPR),
-    }
-    head = {
-        "headers": headers,
-        "properties": {"correlation_id": task_id, "reply_to": ""},
-        "content_type": JSON,
-        "content_encoding": "utf-8",
-        "from_client": True,
-    }
-    return Blob(head, body.encode())
+    return LikeJobs(request, entry).job(job_id, request.name, request.args, request.kwargs)

@@ -57,7 +57,10 @@ class JobRequest(Scheduling):
         return self
 
     def layer(self) -> Layer:
-        return without_edges(parse_layer(self.needs, self))
+        """The options, which like jobs share, so without the id."""
+        layer = without_edges(parse_layer(self.needs, self))
+        layer["scheduling"].pop("id", None)
+        return layer
 
 
 def without_edges(layer: Layer) -> Layer:

@@ -165,6 +165,19 @@ def resolve(options: SenderOptions, entry: TaskEntry | None, args: Sequence[Any]
     return canonical(fields)
 
 
+class Resolver:
+    """Resolves many calls with the same options. Only keys depend on the arguments, so without any it works once."""
+
+    def __init__(self, options: SenderOptions, entry: TaskEntry | None) -> None:
+        self._options, self._entry = options, entry
+        self.options_text = options.to_json()
+        scheduling = merge([options.fallback, entry.options if entry else {}, options.call]).get("scheduling", {})
+        self._spec = None if any(map(scheduling.get, KEY_FIELDS)) else resolve(options, entry, (), {})
+
+    def spec(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+        return self._spec or resolve(self._options, self._entry, args, kwargs)
+
+
 def _format_key(option: str, template: str, arguments: Mapping[str, Any]) -> str:
     for name in key_arguments(template):
         if name not in arguments:

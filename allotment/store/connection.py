@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
+import hiredis
 import redis
 from redis.sentinel import MasterNotFoundError
 
@@ -69,6 +70,21 @@ class Store:
         encoded = _to_json(without_none(fields)).encode(errors="replace")
         with self.redis():
             return self._scripts.call(script, [self._prefix.encode(), encoded, *blobs])
+
+    def read_fields(self, kind: str, names: Sequence[bytes], fields: Sequence[bytes]) -> list[list[Any]]:
+        """Read the same fields of many hashes, several times faster than redis-py's pipeline does."""
+        start, pool = self.key(kind, "").encode(), self._redis.connection_pool
+        commands = b"".join([hiredis.pack_command((b"HMGET", start + name, *fields)) for name in names])
+        with self.redis():
+            connection = pool.get_connection()
+            try:
+                connection.send_packed_command([commands])
+                return [connection.read_response() for _ in names]
+            except BaseException:
+                connection.disconnect()  # Answers are still on their way.
+                raise
+            finally:
+                pool.release(connection)
 
     def wait_for_inbox(self, inbox: str, timeout: float = MAX_BLOCK) -> str | None:
         with self.redis(blocking=True) as client:

@@ -1,9 +1,8 @@
 """What a leader learns from Redis: a snapshot of the state, and then every event since, in order."""
 
-import json
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import Any
+from functools import cache
 
 from allotment.model.errors import AllotmentError
 from allotment.model.records import Event, RateClocks, WaitingJob
@@ -11,8 +10,8 @@ from allotment.store import cluster, decoding, jobs
 from allotment.store.connection import Store
 
 EVENT_PAGE = 2000
-# One script holds all of Redis up, for about 10 ms at this size.
-SNAPSHOT_PAGE = 1000
+_OWN = (b"state", b"after", b"preempted", b"order", b"version", b"ready_at", b"expires_at")
+_SHARED = (b"task", b"spec", b"last_node", b"unresolved", b"gang", b"quorum", b"owner")
 
 
 class TermOver(AllotmentError):
@@ -37,11 +36,14 @@ class Feed:
         yield [cluster.read_config(store), RateClocks(cluster.read_outlook(store).clocks)]
         for stored in cluster.read_nodes(store):
             yield [stored.node, *stored.bookings]
-        after = "0"
-        while after:
-            page = json.loads(store.run("snapshot", {"after": after, "limit": SNAPSHOT_PAGE}))
-            yield list(_of_page(page["kinds"], page["jobs"]))
-            after = page["last"]
+        after = "-inf"
+        while True:
+            with store.redis() as client:
+                page = client.zrangebyscore(store.key("active"), after, "+inf", 0, EVENT_PAGE, withscores=True)
+            if not page:
+                return
+            yield _read_jobs(store, [job_id for job_id, _ in page])
+            after = f"({page[-1][1]:.0f}"
 
     def read_events(self, timeout: float) -> list[Event]:
         """Return about EVENT_PAGE events, or fewer if there are no more, waiting up to `timeout` for the first."""
@@ -68,27 +70,33 @@ class Feed:
         return events
 
 
-def _of_page(kinds: Sequence[decoding.Fields], entries: Sequence[Any]) -> Iterator[Event]:
-    models = [decoding.waiting_job(kind | {"id": "", "version": "0", "ready_at": "0"}) for kind in kinds]
-    times: dict[str, float] = {}
-    for entry in entries:
-        if isinstance(entry, dict):
-            if jobs.awaits_dispatcher(entry):
-                yield decoding.waiting_job(entry)
-            if "preempted" in entry:
-                yield decoding.preemption(entry)
-            continue
-        job_id, order, version, ready_at, expires_at, kind = entry
-        like, number = models[kind], int(order)
-        yield WaitingJob(
-            job_id,
-            like.task,
-            like.spec,
-            number,
-            number if version == order else int(version),
-            times.setdefault(ready_at, int(ready_at) / 1000),
-            int(expires_at) / 1000 if expires_at else None,
-            like.resolved,
-            like.gang,
-            like.owner,
-        )
+def _read_jobs(store: Store, job_ids: Sequence[bytes]) -> list[Event]:
+    """Most waiting jobs are alike, so what they share is decoded once. Only the few that need it are read whole."""
+    rows = store.read_fields("job", job_ids, _OWN + _SHARED)
+    unusual = [job_id for job_id, (_, after, preempted, *_) in zip(job_ids, rows, strict=True) if after or preempted]
+    records = {fields["id"].encode(): fields for fields in jobs.read_many(store, unusual)}
+    models: dict[tuple[bytes | None, ...], WaitingJob] = {}
+    seconds = cache(lambda milliseconds: milliseconds and int(milliseconds) / 1000)
+    events: list[Event] = []
+    for job_id, row in zip(job_ids, rows, strict=True):
+        state, after, preempted, order, version, ready_at, expires_at = row[: len(_OWN)]
+        if fields := records.get(job_id):
+            events += [decoding.waiting_job(fields)] if jobs.awaits_dispatcher(fields) else []
+            events += [decoding.preemption(fields)] if "preempted" in fields else []
+        elif state == b"waiting" and not (after or preempted):
+            if (like := models.get(shared := tuple(row[len(_OWN) :]))) is None:
+                given = {
+                    name.decode(): value.decode()
+                    for name, value in zip(_SHARED, shared, strict=True)
+                    if value is not None
+                }
+                like = models[shared] = decoding.waiting_job(given | {"id": "", "version": "0", "ready_at": "0"})
+            first = int(order)
+            latest = first if version == order else int(version)
+            times = seconds(ready_at), seconds(expires_at)
+            events.append(
+                WaitingJob(
+                    job_id.decode(), like.task, like.spec, first, latest, *times, like.resolved, like.gang, like.owner
+                )
+            )
+    return events

@@ -5,6 +5,8 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from allotment.model.config import ClusterConfig
@@ -20,9 +22,11 @@ BATCH_JOBS = 500
 BATCH_BYTES = 8 * 1024**2
 BATCH_EDGES = 10_000
 RESEND_DELAYS = (0.0, 0.2, 0.8)
+_SHARED_FIELDS = attrgetter("task", "spec", "options", "not_before", "expires_at")
 
 
-@dataclass(frozen=True, slots=True)
+# Not frozen, which would triple the cost of making one.
+@dataclass(slots=True)
 class NewJob:
     """`context` is JSON from the job's `owner` to its node. With a `shared_payload`, its own `payload` is unused.
 
@@ -45,6 +49,12 @@ class NewJob:
     after: Awaited | None = None
     shared: Sharing | None = None
     root: str | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        """Say whether storing it concerns no other job, no owner and no node."""
+        linked = self.after or self.shared or self.root or self.owner or self.context or self.shared_payload
+        return self.resolved and not linked and '"gang"' not in self.spec
 
     def fields(self) -> dict[str, Any]:
         return without_none(
@@ -164,16 +174,18 @@ def _batches(jobs: Sequence[NewJob]) -> Iterator[Sequence[NewJob]]:
 def _submit_batch(
     store: Store, jobs: Sequence[NewJob], config: ClusterConfig | None, task_ids: Mapping[str, str], to_come: int
 ) -> list[str]:
-    limit = store.settings.max_backlog
-    parents = (edge.parent for job in jobs for edge in _edges(job))
-    fields = {
-        "jobs": [job.fields() for job in jobs],
-        "earlier": {parent: task_ids[parent] for parent in parents if parent in task_ids},
-        "to_come": to_come,
-        "max_backlog": limit,
-        "config": config and config.to_fields(),
-    }
-    verdict, *details = _send_until_answered(store, fields, [job.payload for job in jobs])
+    limit, payloads = store.settings.max_backlog, [job.payload for job in jobs]
+    fields: dict[str, Any] = {"to_come": to_come, "max_backlog": limit}
+    verdict, details = b"known", []
+    if not config and all(job.is_plain for job in jobs) and _ids_differ(jobs):
+        verdict, *details = _send_until_answered(store, "submit_plain", fields | {"runs": _runs(jobs)}, payloads)
+        if verdict == b"ok":
+            return [job.task_id for job in jobs]
+    if verdict == b"known":
+        parents = (edge.parent for job in jobs for edge in _edges(job))
+        fields["earlier"] = {parent: task_ids[parent] for parent in parents if parent in task_ids}
+        fields |= {"jobs": [job.fields() for job in jobs], "config": config and config.to_fields()}
+        verdict, *details = _send_until_answered(store, "submit", fields, payloads)
     if verdict == b"unknown":
         raise _unknown_parent(details[0].decode())
     if verdict == b"backlog":
@@ -184,10 +196,30 @@ def _submit_batch(
     return [task_id.decode() for task_id in details]
 
 
-def _send_until_answered(store: Store, fields: dict[str, Any], payloads: Sequence[bytes]) -> Any:
+def _ids_differ(jobs: Sequence[NewJob]) -> bool:
+    return len({job.id for job in jobs}) == len(jobs)
+
+
+def _runs(jobs: Sequence[NewJob]) -> list[dict[str, Any]]:
+    """Give what neighbours share only once."""
+    runs = []
+    for (task, spec, options, not_before, expires_at), like in groupby(jobs, _SHARED_FIELDS):
+        alike = list(like)
+        run = {"task": task, "spec": spec, "options": options, "ids": [job.id for job in alike]}
+        if (task_ids := [job.task_id for job in alike]) != run["ids"]:
+            run["task_ids"] = task_ids
+        if any(job.name for job in alike):
+            run["names"] = [job.name or False for job in alike]
+        if not_before is not None or expires_at is not None:
+            run |= without_none({"not_before": milliseconds(not_before), "expires_at": milliseconds(expires_at)})
+        runs.append(run)
+    return runs
+
+
+def _send_until_answered(store: Store, script: str, fields: dict[str, Any], payloads: Sequence[bytes]) -> Any:
     for delay in RESEND_DELAYS:
         try:
-            return store.run("submit", fields, payloads)
+            return store.run(script, fields, payloads)
         except Unavailable:
             time.sleep(delay)
-    return store.run("submit", fields, payloads)
+    return store.run(script, fields, payloads)

@@ -1,0 +1,108 @@
+"""The quick way to submit requests that name no other job: each kind of request is checked once."""
+
+import marshal
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from allotment.client.like_jobs import LikeJobs
+from allotment.model.errors import InvalidInput, Unavailable
+from allotment.model.request import JobRequest
+from allotment.model.spec import TaskEntry
+from allotment.model.validation import validated
+from allotment.store import submission
+from allotment.store.connection import Store
+
+_LINKING_FIELDS = frozenset({"after", "jobs", "shared", "approval"})
+
+
+class _Checked(NamedTuple):
+    id: str
+    like: JobRequest
+    name: str | None
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+
+
+def are_independent(requests: Sequence[object]) -> bool:
+    return all(
+        (type(request) is dict and _LINKING_FIELDS.isdisjoint(request))
+        or (type(request) is JobRequest and _LINKING_FIELDS.isdisjoint(request.model_fields_set))
+        for request in requests
+    )
+
+
+def place_of(index: int, count: int) -> str:
+    return f"jobs[{index}]" if count > 1 else ""
+
+
+def independent_jobs(store: Store, requests: Sequence[Any]) -> list[submission.NewJob]:
+    """Check every request against its task's options, and store nothing."""
+    checked = list(_check(requests))
+    try:
+        entries = submission.registered_tasks(store, {each.like.task for each in checked if each.like.task})
+    except Unavailable as error:
+        raise Unavailable(str(error), tuple(each.id for each in checked)) from None
+    makers: dict[int, LikeJobs] = {}
+    jobs: list[submission.NewJob] = []
+    try:
+        for job_id, like, name, args, kwargs in checked:
+            if (maker := makers.get(id(like))) is None:
+                maker = makers[id(like)] = LikeJobs(like, entries.get(like.task) if like.task else TaskEntry())
+            job = maker.job(job_id, name, args, kwargs)
+            submission.check_payload(store, job)
+            jobs.append(job)
+    except InvalidInput as error:
+        raise InvalidInput(f"{place_of(len(jobs), len(requests))}: {error}") from None
+    return jobs
+
+
+def _check(requests: Sequence[Any]) -> Iterator[_Checked]:
+    kinds: dict[bytes | None, JobRequest] = {}
+    for index, (request, random_id) in enumerate(zip(requests, _random_ids(len(requests)), strict=True)):
+        if type(request) is dict:
+            fields = request.copy()
+        else:
+            fields = {name: getattr(request, name) for name in request.model_fields_set}
+        job_id, name = fields.pop("id", None), fields.pop("name", None)
+        args, kwargs = fields.pop("args", ()), fields.pop("kwargs", {})
+        kind = _kind(fields)
+        like = kinds.get(kind)
+        if not (like and like.task and _need_no_check(job_id, name, args, kwargs)):
+            own = validated(JobRequest, request, place_of(index, len(requests)))
+            job_id, name, args, kwargs = own.id, own.name, own.args, own.kwargs
+            like = like or own
+            if kind:
+                kinds[kind] = like
+        yield _Checked(job_id or random_id, like, name, args, kwargs)
+
+
+def _kind(fields: dict[str, Any]) -> bytes | None:
+    """Equal only for equal values of equal types, since 1 may be accepted where True is not. Nothing ever loads it."""
+    try:
+        return marshal.dumps(fields, 2)
+    except ValueError:
+        return None
+
+
+def _need_no_check(job_id: object, name: object, args: object, kwargs: object) -> bool:
+    """Say whether JobRequest would surely take these as they are."""
+    return (
+        type(args) in (list, tuple)
+        and type(kwargs) is dict
+        and (not kwargs or all(type(key) is str for key in kwargs))
+        and (job_id is None or _is_short_text(job_id))
+        and (name is None or _is_short_text(name))
+    )
+
+
+def _is_short_text(value: object) -> bool:
+    return type(value) is str and len(value) <= 128 and value.isprintable() and bool(value.strip())
+
+
+def _random_ids(count: int) -> Iterator[str]:
+    """Version 4 UUIDs, several times faster than the uuid module makes them."""
+    digits = os.urandom(16 * count).hex()
+    for start in range(0, len(digits), 32):
+        d = digits[start : start + 32]
+        yield f"{d[:8]}-{d[8:12]}-4{d[13:16]}-{'89ab'[int(d[16], 16) & 3]}{d[17:20]}-{d[20:]}"
