@@ -30,7 +30,7 @@ compat: setup
 	$(BIN)/python -m compat $(ARGS)
 
 bench: setup
-	$(BIN)/python -m benchmarks.mixed $(ARGS)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 chaos: setup
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -1,0 +1,52 @@
+"""A real dispatcher and Redis under 1,000 simulated nodes, which join and work while 100,000 jobs are submitted."""
+
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from pathlib import Path
+
+import psutil
+
+from benchmarks.rows import Row
+from benchmarks.simulated_nodes import TASK, register_task
+from tests.harness import Cluster
+
+NODES = 1000
+PROCESSES = 2
+JOBS = 100_000
+# Together longer than a node's lease, so that one that went unheard would be lost.
+ROUNDS, ROUND_SECONDS = 5, 5
+
+
+def rows(folder: Path) -> Iterator[Row]:
+    with Cluster(folder) as cluster:
+        register_task(cluster.url)
+        dispatcher = cluster.dispatcher()
+        command = [sys.executable, "-m", "benchmarks.simulated_nodes", cluster.url]
+        crowds = [cluster.start("nodes", [*command, f"n{i}", str(NODES // PROCESSES)]) for i in range(PROCESSES)]
+        cluster.client.submit_many({"task": TASK, "args": [number]} for number in range(JOBS))
+        for crowd in crowds:
+            crowd.wait_for_log("all joined")
+        parts = {
+            "dispatcher": [dispatcher.pid],
+            "Redis": [cluster.redis.process.pid],
+            "simulated nodes": [crowd.pid for crowd in crowds],
+        }
+        marks = [_mark(cluster, parts)]
+        while len(marks) <= ROUNDS and marks[-1]["jobs"] < JOBS:
+            time.sleep(ROUND_SECONDS)
+            marks.append(_mark(cluster, parts))
+        lost = dispatcher.log.count(" is lost")
+        step_downs = dispatcher.log.count("stepped down")
+    rates = [(b["jobs"] - a["jobs"]) / (b["seconds"] - a["seconds"]) for a, b in pairwise(marks)]
+    spent = {name: marks[-1][name] - marks[0][name] for name in marks[0]}
+    costs = ", ".join(f"{part} {spent[part] / spent['jobs'] * 1e6:.0f}" for part in parts)
+    yield Row(f"Nodes falsely lost, of {NODES:,} simulated", [lost], at_most=0, note=f"{step_downs} changes of leader")
+    yield Row(f"Jobs a second on {NODES:,} simulated nodes", rates, note=f"CPU µs a job: {costs}")
+
+
+def _mark(cluster: Cluster, parts: Mapping[str, list[int]]) -> dict[str, float]:
+    """Return the time, the jobs that have succeeded, and the CPU seconds of each part."""
+    cpu = {part: sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids) for part, pids in parts.items()}
+    return {"jobs": cluster.client.status().jobs["succeeded"], "seconds": time.monotonic(), **cpu}
