@@ -47,7 +47,7 @@ local function write(name, record, changes)
   if #removed > 0 then redis.call('HDEL', name, unpack(removed)) end
 end
 
--- Whether an event could give another job a better claim to a slot than the successors have. See succession.lua.
+-- Whether an event could give another job a better claim to a slot than the successors have. See successors.lua.
 local function unsettles(bar, kind, fields)
   if kind == 'waiting' or kind == 'arrived' then
     if fields.order then return true end
