@@ -16,6 +16,7 @@ from allotment.model.quantities import format_size
 from allotment.model.request import Sharing
 from allotment.model.spec import TaskEntry
 from allotment.store.connection import Store, milliseconds, without_none
+from allotment.store.graph_limits import check_graph
 
 # One script holds all of Redis up, so a bulk submit goes in batches.
 BATCH_JOBS = 500
@@ -103,6 +104,7 @@ def submit(store: Store, jobs: Sequence[NewJob], config: ClusterConfig | None = 
         check_payload(store, job)
     task_ids: dict[str, str] = {}
     try:
+        check_graph(store, jobs)
         if len(batches := list(_batches(jobs))) > 1 and any(job.after and job.after.edges for job in jobs):
             _check_parents(store, jobs)
             batches = list(_batches(list(_parents_first(jobs))))
