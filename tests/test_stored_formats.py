@@ -8,7 +8,7 @@ import allotment
 from allotment.store.scripts import FORMAT_VERSION
 from tests.formats.dump import load
 from tests.formats.record import CAPACITY
-from tests.harness import PATIENCE
+from tests.harness import PATIENCE, wait_until
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -43,3 +43,27 @@ def test_a_cluster_carries_on_from_what_an_earlier_release_stored(make_cluster, 
     cluster.wait_for_journal("errback", "cancelled")
     cluster.wait_for_journal("end", 2)
     assert (job("delayed").why().reason, job("unregistered").why().reason) == ("delayed", "unregistered")
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_so_do_its_workflows_rollouts_and_services(make_cluster, version):
+    cluster = make_cluster(retention="36500d")
+    load(cluster.url, (Path(__file__).parent / "formats" / f"version-{version}-more.jsonl").read_text())
+    client = cluster.client
+    assert (client.job("rated").info().tenant, client.tickets()) == ("t", ["site"])
+    assert "tenant t may have 4" in client.submit("echo", needs={"cpu": 5}, tenant="t").why().message
+    (old,) = client.service("db").info().replicas
+
+    cluster.open_gate("step")
+    cluster.dispatcher()
+    cluster.node("old", CAPACITY)
+    run = client.workflow("release")
+    run.approve()
+    assert {"build": 3, "deploy": "deployed"}.items() <= run.result(PATIENCE).items()
+    assert client.rollout("patch").result(PATIENCE)
+    assert client.rollout("patch").info().state == "succeeded"
+
+    def promoted_anew():
+        return [each for each in client.service("db").info().replicas if each.promoted and each.id != old.id]
+
+    assert wait_until(promoted_anew)[0].fence > old.fence

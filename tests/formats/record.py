@@ -57,14 +57,40 @@ def fill(cluster):
     (tasks["add"].s(1, 1) | tasks["work"].s()).apply_async(**options)
 
 
+def fill_with_more(cluster):
+    """Leave a workflow, a rollout and a service under way, with tenants, limits and a rate that has been used."""
+    client = cluster.client
+    settings = {"tenants": {"t": {"weight": 2, "quota": {"cpu": 4}}}, "limits": {"slow": {"rate": "1/d"}}}
+    cluster.allot("apply", "-", input=json.dumps(settings | {"tickets": {"site": True}}), check=True)
+    node, dispatcher = cluster.node("old", CAPACITY), cluster.dispatcher()
+    client.submit("add", [1, 1], id="rated", tenant="t", limits="slow").result(PATIENCE)
+    members = [
+        {"name": "build", "task": "add", "args": [1, 2], "shared": {"key": "build", "fresh_for": "1h"}},
+        {"name": "sign-off", "approval": True, "after": "build"},
+        {"name": "deploy", "task": "echo", "args": ["deployed"], "after": ["build", "sign-off"]},
+        {"name": "undo", "task": "echo", "after": {"job": "build", "when": "failure"}},
+    ]
+    run = client.submit_workflow("release", members, id="release-1")
+    steps = [{"task": "echo"}, {"task": "hold", "args": ["step"], "max_attempts": 2}, {"task": "context"}]
+    client.submit_rollout("patch", steps, targets={"a": {"port": 1}, "b": {"port": 2}})
+    service = {"task": "hold", "args": ["replica"], "replicas": 1, "promotion": {"count": 1, "ticket": "site"}}
+    client.apply_service("db", **service)
+    cluster.wait_for_journal("start", "step", count=2)
+    wait_until(lambda: client.service("db").info().promoted and run.jobs()["undo"].state == "skipped")
+    node.kill()
+    dispatcher.kill()
+
+
 def main():
-    path = Path(__file__).with_name(f"version-{FORMAT_VERSION}.jsonl")
-    if path.exists():
-        sys.exit(f"{path.name} exists; raise FORMAT_VERSION and add a migration to change the format")
-    with tempfile.TemporaryDirectory() as folder, Cluster(Path(folder)) as cluster:
-        fill(cluster)
-        # Tracebacks name the files that they were raised in.
-        path.write_text(dump(cluster.url).replace(sys.prefix, "").replace(str(ROOT), ""))
+    for part, leave_records in (("", fill), ("-more", fill_with_more)):
+        path = Path(__file__).with_name(f"version-{FORMAT_VERSION}{part}.jsonl")
+        if path.exists():
+            print(f"{path.name} is kept; raise FORMAT_VERSION and add a migration to change the format")
+            continue
+        with tempfile.TemporaryDirectory() as folder, Cluster(Path(folder)) as cluster:
+            leave_records(cluster)
+            # Tracebacks name the files that they were raised in.
+            path.write_text(dump(cluster.url).replace(sys.prefix, "").replace(str(ROOT), ""))
 
 
 if __name__ == "__main__":
