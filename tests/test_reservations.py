@@ -166,6 +166,12 @@ def test_a_start_that_is_missed_falls_back_on_the_timeout_and_lets_more_backfill
     assert [*placed(scheduler, now=11), *placed(scheduler, now=11)] == ["small"]
 
 
+def test_a_start_that_is_no_longer_known_lets_a_preemptible_job_in():
+    late = {"name": "late", "needs": {"cpu": 4}, "duration": 100, "estimate": 5}
+    spare = {"name": "spare", "submit_at": 2, "duration": 20, "preemptible": True}
+    assert jobs({"nodes": nodes(1, cpu=8), "jobs": [late, big(at=1, priority=1), spare]})["spare"] == (6, 26)
+
+
 def test_a_backfill_that_keeps_its_word_lets_the_next_in():
     scheduler = reserved_until_100(job("one", {"cpu": 4}, estimate=10), job("two", {"cpu": 4}, estimate=10))
     assert list(placed(scheduler)) == ["one"]

@@ -37,7 +37,9 @@ class Upkeep:
 
     def settle(self, reservation: Reservation, opening: Opening, now: float) -> Reservation:
         start, guess = self._times(reservation.first, opening, now)
-        put_off = start is not None and (reservation.start is None or start > reservation.start) and opening.awaited
+        # A start that becomes known lets short jobs in, and one that becomes unknown lets preemptible ones.
+        was = reservation.start
+        put_off = opening.awaited and (start != was if start is None or was is None else start > was)
         if reservation.nodes and (put_off or not {booking.node for booking in opening.bookings} <= reservation.nodes):
             self._on_change(reservation)
         self._register.unfile(reservation)
