@@ -7,8 +7,10 @@ import heapq
 import json
 import selectors
 import sys
+import threading
 import time
 import uuid
+from collections.abc import Sequence
 from typing import Any
 
 from allotment.broker_config.names import INVITATIONS_HEADER, node_queue
@@ -27,6 +29,8 @@ CPUS = 4
 CAPACITY = {"cpu": CPUS * MILLI, "memory": 16 * 1024**3}
 LEASE = NodeSettings.model_fields["node_lease"].default
 POLL_SECONDS = 1  # As kombu polls.
+# Real nodes do not wait for each other's answers. With one thread, a slow answer would hold up hundreds of them.
+THREADS = 10
 
 
 class SimulatedNode:
@@ -119,7 +123,8 @@ class Crowd:
             react(popped[1])
 
     def _send_heartbeats(self) -> None:
-        while self._heartbeats[0][0] <= time.monotonic():
+        now = time.monotonic()
+        while self._heartbeats[0][0] <= now:
             node = heapq.heappop(self._heartbeats)[-1]
             node.heartbeat()
             self._plan_heartbeat(node)
@@ -128,14 +133,23 @@ class Crowd:
         heapq.heappush(self._heartbeats, (time.monotonic() + LEASE / HEARTBEATS_PER_LEASE, node.name, node))
 
 
-def main(url: str, prefix: str, count: int) -> None:
+def _live(url: str, names: Sequence[str], joined: threading.Semaphore) -> None:
     crowd = Crowd(url)
-    for number in range(count):
-        crowd.add(f"{prefix}-{number}")
+    for name in names:
+        crowd.add(name)
         crowd.listen(0)
-    print("all joined", flush=True)
+    joined.release()
     while True:
         crowd.work()
+
+
+def main(url: str, prefix: str, count: int) -> None:
+    names, joined = [f"{prefix}-{number}" for number in range(count)], threading.Semaphore(0)
+    for start in range(THREADS):
+        threading.Thread(target=_live, args=(url, names[start::THREADS], joined)).start()
+    for _ in range(THREADS):
+        joined.acquire()
+    print("all joined", flush=True)
 
 
 if __name__ == "__main__":
