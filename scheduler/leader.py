@@ -157,6 +157,7 @@ class Leader:
             self._publisher.empty_queues(event.name for event in events if isinstance(event, NodeRemoved))
             if len(events) < EVENT_PAGE:
                 return
+            self._renew_if_due()
 
     def _note(self, events: Sequence[Event]) -> list[Placement]:
         """Return the placements that nodes made by succession, of jobs that the engine still has as waiting."""
