@@ -27,8 +27,17 @@ class Committer:
         self._conclude = conclude
 
     @contextmanager
-    def ending(self, verdict: attempts.Verdict, outcome: Blob, jobs: Sequence[NewJob] = ()) -> Iterator[None]:
-        """Commit, however long Redis is away, then run the block, which settles. Raises Superseded if refused."""
+    def ending(
+        self,
+        verdict: attempts.Verdict,
+        outcome: Blob,
+        jobs: Sequence[NewJob] = (),
+        entry: attempts.BackendEntry | None = None,
+    ) -> Iterator[bool]:
+        """Commit, however long Redis is away, then run the block, which settles. Raises Superseded if refused.
+
+        The block is told whether `entry` was written.
+        """
         self.body_over = True
         # A body that catches the signal and returns has not done its work.
         if self.told_to_stop:
@@ -36,9 +45,11 @@ class Committer:
         if self._work.guarded:
             self._tell(Phase.ENDING)
         verdict = self._conclude(verdict, outcome)
-        if not insist(lambda: attempts.commit(self._store, self._work.claim, verdict, outcome, jobs)):
+        if not (
+            written := insist(lambda: attempts.commit(self._store, self._work.claim, verdict, outcome, jobs, entry))
+        ):
             raise Superseded
         self.committed = True
-        yield
+        yield written is attempts.Committed.ENDING_AND_ENTRY
         if self._work.guarded:
             self._tell(Phase.RESUMED)

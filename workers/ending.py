@@ -1,7 +1,7 @@
 """End a task's attempt in two steps from inside Celery's tracer, which alone would write and publish unfenced."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from traceback import format_exc
@@ -20,24 +20,26 @@ from allotment.model.options import Layer, merge
 from allotment.model.payload import Blob
 from allotment.model.records import JobState
 from allotment.store import attempts
-from allotment.store.attempts import Verdict
+from allotment.store.attempts import BackendEntry, Verdict
 from allotment.store.membership import Cause
 from allotment.store.submission import NewJob
-from allotment.workers import outcomes
+from allotment.workers import outcomes, results
 from allotment.workers.committer import Committer
 from allotment.workers.protocol import Work
 from allotment.workers.settling import Settling, outlasting
 
 
 @contextmanager
-def _wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
-    """For the block, calls of the method go to `wrapper`, with the original as their first argument."""
-    original, was_own = getattr(owner, name), name in vars(owner)
-    setattr(owner, name, partial(wrapper, original))
+def _wrapped(*wrappings: tuple[Any, str, Callable[..., Any]]) -> Iterator[None]:
+    """For the block, calls of each owner's method go to its wrapper, with the original as their first argument."""
+    originals = [(owner, name, getattr(owner, name), name in vars(owner)) for owner, name, _ in wrappings]
+    for owner, name, wrapper in wrappings:
+        setattr(owner, name, partial(wrapper, getattr(owner, name)))
     try:
         yield
     finally:
-        setattr(owner, name, original) if was_own else delattr(owner, name)
+        for owner, name, original, was_own in originals:
+            setattr(owner, name, original) if was_own else delattr(owner, name)
 
 
 def despite_hooks(backend: Any, handler: Callable[[], object], write: Callable[[], object]) -> None:
@@ -50,7 +52,7 @@ def despite_hooks(backend: Any, handler: Callable[[], object], write: Callable[[
         written = True
 
     try:
-        with _wrapped(backend, "mark_as_failure", mark):
+        with _wrapped((backend, "mark_as_failure", mark)):
             handler()
     except Exception:
         if not written:
@@ -74,19 +76,23 @@ class Ending:
         self._unadopted: list[dict[str, Any]] = []
         self._holding = False
         self._replaced = False
+        self._shares_redis = results.shares_redis(task.backend, adoption.store)
 
     @contextmanager
     def hooked(self) -> Iterator[None]:
-        backend = self._task.backend
-        with ExitStack() as stack:
-            stack.callback(interceptor.reset, interceptor.set(self))
-            stack.enter_context(_wrapped(backend, "mark_as_done", self._mark_as_done))
-            stack.enter_context(_wrapped(backend, "mark_as_failure", self._mark_as_failure))
-            stack.enter_context(_wrapped(backend, "store_result", self._store_result))
-            stack.enter_context(_wrapped(self._task, "replace", self._replace))
-            # The tracer sends links and the rest of a chain through this, and so does chord_unlock.
-            stack.enter_context(_wrapped(self._adoption.app.amqp, "_retry_publish", self._hold))
-            yield
+        backend, token = self._task.backend, interceptor.set(self)
+        try:
+            with _wrapped(
+                (backend, "mark_as_done", self._mark_as_done),
+                (backend, "mark_as_failure", self._mark_as_failure),
+                (backend, "store_result", self._store_result),
+                (self._task, "replace", self._replace),
+                # The tracer sends links and the rest of a chain through this, and so does chord_unlock.
+                (self._adoption.app.amqp, "_retry_publish", self._hold),
+            ):
+                yield
+        finally:
+            interceptor.reset(token)
 
     def intercept(self, message: Outgoing, call: Layer) -> bool:
         is_retry = not self._holding and (message.task, message.task_id) == (self._job.task, self._job.task_id)
@@ -135,10 +141,10 @@ class Ending:
         self._holding, backend = True, self._adoption.app.backend
         try:
             # Sending a group or a chord uses the result backend, whose outage must not fail a body that is done.
-            with (
-                _wrapped(backend, "add_pending_result", lambda subscribe, result, *args, **kwargs: result),
-                _wrapped(backend, "apply_chord", outlasting),
-                _wrapped(backend, "set_chord_size", outlasting),
+            with _wrapped(
+                (backend, "add_pending_result", lambda subscribe, result, *args, **kwargs: result),
+                (backend, "apply_chord", outlasting),
+                (backend, "set_chord_size", outlasting),
             ):
                 return send(*args, **kwargs)
         finally:
@@ -179,7 +185,10 @@ class Ending:
         outcome = outcomes.of_result(backend, result, from_client, self._max_result) if wanted else Blob()
         if not isinstance(backend, DisabledBackend):
             outcome.head["children"] = backend.current_task_children(request)
-        self._end(Verdict(JobState.SUCCEEDED), outcome, request, write)
+        only_a_write = store_result and not (request.chord or request.ignore_result or self._unadopted or rest)
+        quick = only_a_write and self._shares_redis and len(outcome.body) <= results.MAX_SIZE
+        entry = results.entry_for(backend, task_id, result, request) if quick else None
+        self._end(Verdict(JobState.SUCCEEDED), outcome, request, write, entry)
 
     def _mark_as_failure(
         self,
@@ -202,14 +211,22 @@ class Ending:
             cause = ("unreachable", str(exc)) if isinstance(exc, Unreachable) else ("error", safe_repr(exc))
             self._end(Verdict(JobState.FAILED, *cause), outcome, request, write)
 
-    def _end(self, verdict: Verdict, outcome: Blob, request: Any, write: Callable[[], object]) -> None:
+    def _end(
+        self,
+        verdict: Verdict,
+        outcome: Blob,
+        request: Any,
+        write: Callable[[], object],
+        entry: BackendEntry | None = None,
+    ) -> None:
         if self._committer.committed:
             return
         if self._unadopted:
             outcome.head["unadopted"] = self._unadopted
-        with self._committer.ending(verdict, outcome, self._jobs):
+        with self._committer.ending(verdict, outcome, self._jobs, entry) as written:
             try:
-                Settling(self._adoption, self._job, self._task.backend, request).run(write, outcome)
+                if not written:
+                    Settling(self._adoption, self._job, self._task.backend, request).run(write, outcome)
                 self.settled = True
             except Exception:
                 logger.exception("could not settle job %s, so it is left to be settled again", self._job.id)

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from enum import IntEnum
+from typing import NamedTuple, Self
 
 from allotment.model.payload import Blob
 from allotment.model.records import JobState
@@ -15,7 +16,7 @@ from allotment.store.submission import NewJob
 MAX_MESSAGE = 1000
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class JobRecord:
     """A job as a node sees it, when it claims it or takes a chore for it."""
 
@@ -38,6 +39,7 @@ class JobRecord:
 
     @classmethod
     def from_fields(cls, fields: Fields) -> Self:
+        terms = fields.get("terms", "")
         return cls(
             id=fields["id"],
             task=fields["task"],
@@ -48,9 +50,9 @@ class JobRecord:
             attempt=int(fields.get("attempt", 0)),
             replays=int(fields.get("replays", 0)),
             fence=int(fields["fence"]) if "fence" in fields else None,
-            gpus=json.loads(fields.get("terms", "{}")).get("gpus", []),
+            gpus=json.loads(terms).get("gpus", []) if '"gpus"' in terms else [],
             rank=int(fields["rank"]) if "rank" in fields else None,
-            peers=json.loads(fields.get("peers", "[]")),
+            peers=json.loads(fields["peers"]) if "peers" in fields else [],
             reason=fields.get("reason", ""),
             message=fields.get("message", ""),
             owner=fields.get("owner", ""),
@@ -66,7 +68,7 @@ class JobRecord:
         return SenderOptions.from_json(self.options_text)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Claim:
     """The right to end one attempt. Redis refuses the token once the attempt is no longer the current one."""
 
@@ -90,8 +92,29 @@ class Verdict:
     note: str | None = None
 
 
-def commit(store: Store, claim: Claim, verdict: Verdict, outcome: Blob, continuations: Sequence[NewJob] = ()) -> bool:
-    """End the attempt, or return False having written nothing. Safe to repeat."""
+class BackendEntry(NamedTuple):
+    """A result as Celery's Redis backend keeps it. It lasts for `expires` seconds, or for ever if that is 0."""
+
+    key: bytes
+    value: bytes
+    expires: int
+
+
+class Committed(IntEnum):
+    NOTHING = 0
+    ENDING = 1
+    ENDING_AND_ENTRY = 2
+
+
+def commit(
+    store: Store,
+    claim: Claim,
+    verdict: Verdict,
+    outcome: Blob,
+    continuations: Sequence[NewJob] = (),
+    entry: BackendEntry | None = None,
+) -> Committed:
+    """End the attempt, or write nothing. `entry` is written with it, unless its key is in use. Safe to repeat."""
     fields = {
         "job": claim.job.id,
         "booking": claim.booking,
@@ -103,7 +126,11 @@ def commit(store: Store, claim: Claim, verdict: Verdict, outcome: Blob, continua
         "note": verdict.note,
         "jobs": [job.fields() for job in continuations],
     }
-    return bool(store.run("commit", fields, [outcome.to_bytes(), *(job.payload for job in continuations)]))
+    blobs = [outcome.to_bytes(), *(job.payload for job in continuations)]
+    if entry:
+        fields["entry_expires"] = str(entry.expires)
+        blobs += [entry.key, entry.value]
+    return Committed(store.run("commit", fields, blobs))
 
 
 def is_current(store: Store, claim: Claim) -> bool:
