@@ -6,9 +6,9 @@ import pickle
 import secrets
 import signal
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from billiard.common import human_status
@@ -32,16 +32,28 @@ from allotment.workers.request import NodeRequest, build_request
 from allotment.workers.runner import SOFT_LIMIT_SIGNAL
 
 NOT_STARTED = Cause("unclaimed", "the node did not start it", "always")
+_NO_ENDING = Cause("crashed", "its process committed no ending", "counted")
 _strategy_logger = logging.getLogger("celery.worker.strategy")
 
 
-@contextmanager
-def _app_code() -> Iterator[None]:
+class _AppCode:
     """A task's own Request class, or a broker that will not take an event, must not bring the node down."""
-    try:
-        yield
-    except (Exception, SystemExit):
-        logger.exception("a Celery request handler raised")
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if caught := isinstance(error, Exception | SystemExit):
+            logger.error("a Celery request handler raised", exc_info=error)
+        return caught
+
+
+_app_code = _AppCode()
+
+
+@lru_cache(maxsize=8)
+def _with_backoff(cause: Cause, backoff: float) -> Cause:
+    return replace(cause, backoff=backoff)
 
 
 def new_token() -> str:
@@ -54,6 +66,7 @@ class Attempt:
         self.task = task
         self.token = token or new_token()
         self.claimed = False
+        self.started_at = math.inf
         self.awaits_gang = False
         self.child: Child | None = None
         self.freed_child: Child | None = None
@@ -121,17 +134,18 @@ class Attempt:
                 duties = Duties.model_validate_json(claim.job.context)
                 self.replica = Replica(duties, child.slot, self.task == COMMAND, self._settings.node_lease)
             self._prepare_limits(child)
-            child.send(replace(work, guarded=bool(self._hard_limit or spec.holds)))
+            work.guarded = bool(self._hard_limit or spec.holds)
+            child.send(work)
         except Exception as error:  # Each serializer has errors of its own.
             self.end(Cause("invalid", f"its message cannot be read: {error!r}"))
             return
-        now = time.monotonic()
+        now = self.started_at = time.monotonic()
         self.child, child.busy, self.exclusive = child, True, bool(spec.holds)
         child.keep(self.task, self.booking.needs)
         self._soft_at, self._hard_at = now + (soft_limit or math.inf), now + (self._hard_limit or math.inf)
         log_job(claim.job.id, "started", task=self.task, task_id=claim.job.task_id, attempt=claim.job.attempt)
         if self._request:
-            with _app_code():
+            with _app_code:
                 self._request.on_accepted(child.pid, now)
 
     def hear(self, message: Phase | Done) -> None:
@@ -147,7 +161,7 @@ class Attempt:
             self.settled, self.cause = message.settled, self.cause or message.cause
             self._soft_at = self._hard_at = math.inf
             if self._request and message.traced:
-                with _app_code():
+                with _app_code:
                     self._request.on_success(pickle.loads(message.traced))
                     if self.cause and self.cause.reason == "rejected":
                         self._request.send_event("task-rejected", requeue=self.cause.again == "always")
@@ -158,7 +172,7 @@ class Attempt:
                 self.child.expect_exit()
             elif not self.child.ending:
                 self.child.busy, self.child.idle_since = False, time.monotonic()
-                self.freed_child = self.child
+                self.freed_child, self.child.footprint = self.child, message.footprint
                 self.end()
 
     def stop(self, cause: Cause, number: int = signal.SIGTERM) -> None:
@@ -181,7 +195,7 @@ class Attempt:
         if now >= self._soft_at and self.child and self._request:
             self._soft_at = math.inf
             self.child.signal(SOFT_LIMIT_SIGNAL)
-            with _app_code():
+            with _app_code:
                 self._request.on_timeout(True, self._request.soft_limit)
         if now >= self._hard_at:
             task = self._request and self._request.task
@@ -212,8 +226,8 @@ class Attempt:
 
     def end(self, cause: Cause | None = None) -> None:
         """Redis ignores the cause if the child committed an ending of its own."""
-        cause = cause or self.cause or Cause("crashed", "its process committed no ending", "counted")
-        self.cause = replace(cause, backoff=self._settings.crash_backoff if cause.reason != "lost" else 0)
+        cause = cause or self.cause or _NO_ENDING
+        self.cause = _with_backoff(cause, self._settings.crash_backoff if cause.reason != "lost" else 0)
         self.ended, self.exclusive, self.child, self.replica = True, False, None, None
         self._soft_at = self._hard_at = math.inf
         if self._request:
@@ -226,7 +240,7 @@ class Attempt:
         return self.booking.needs.get("memory") if self._settings.enforce_memory else None
 
     def _prepare_limits(self, child: Child) -> None:
-        self._meter = TreeMeter(child.pid, child.members() or [child.itself])
+        self._meter = child.new_meter(limited=bool(self._memory_limit))
         if child.cgroup:
             child.cgroup.begin_job(self._memory_limit)
 
@@ -241,7 +255,7 @@ def _announce_received(request: NodeRequest, consumer: Any) -> None:
     logged = {"id": request.id, "eta": request.eta, **about}
     _strategy_logger.info(LOG_RECEIVED, logged, extra={"data": logged})
     signals.task_received.send(sender=consumer, request=request)
-    with _app_code():
+    with _app_code:
         request.send_event(
             "task-received",
             root_id=request.root_id,

@@ -50,6 +50,10 @@ class Census:
         """Return the tree's live processes as of the last refresh, the root among them."""
         return [process for process in self._trees[root].values() if _is_alive(process)]
 
+    def has_others(self, root: int) -> bool:
+        """Say whether the tree had any process but its root at the last refresh."""
+        return any(pid != root for pid in self._trees[root])
+
     def _root_of(self, process: psutil.Process) -> int | None:
         for root in (process.pid, os.getpgid(process.pid)):
             if root in self._trees:

@@ -13,9 +13,10 @@ import psutil
 
 from allotment.broker_config.logs import logger
 from allotment.model.quantities import Amounts
-from allotment.workers import runner
+from allotment.workers import protocol, runner
 from allotment.workers.census import Census, signal_all
 from allotment.workers.cgroups import JobCgroups, ProcessCgroup
+from allotment.workers.metering import FRESH_FOR, Footprint, TreeMeter
 from allotment.workers.protocol import Done, Phase, Work
 from allotment.workers.replicas.slots import Slot
 from allotment.workers.replicas.surroundings import ReplicaSurroundings
@@ -47,6 +48,7 @@ class Child:
         self.busy = False
         self.retired = False
         self.idle_since = time.monotonic()
+        self.footprint: Footprint | None = None
         self.kill_at = math.inf
         self._signalled = False
         self._signal: int | None = None
@@ -95,6 +97,13 @@ class Child:
                 members.append(psutil.Process(pid))
         return members
 
+    def new_meter(self, limited: bool) -> TreeMeter:
+        """A job that can be killed for its memory is not charged for what the child's threads did while it was idle."""
+        if self.cgroup or self._census.has_others(self.pid):
+            return TreeMeter(self.pid, self.members() or [self.itself])
+        fresh = not limited or time.monotonic() - self.idle_since < FRESH_FOR
+        return TreeMeter(self.pid, [self.itself], self.footprint if fresh else None)
+
     def keep(self, task: str, needs: Amounts) -> None:
         """What a GPU process loads for a job stays loaded, so the job's needs stay with it as a soft booking."""
         if self.devices:
@@ -103,11 +112,11 @@ class Child:
     def send(self, work: Work | None) -> None:
         """A child that has died is found by its closed pipe, a moment later."""
         with suppress(OSError):
-            self.pipe.send(work)
+            protocol.send(self.pipe, work)
 
     def receive(self) -> Phase | Done | None:
         try:
-            message: Phase | Done = self.pipe.recv()
+            message: Phase | Done = protocol.receive(self.pipe)
         except (EOFError, OSError):
             self.pipe.close()
             self.expect_exit()

@@ -3,18 +3,28 @@
 import os
 import resource
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import psutil
 
 from allotment.store.membership import Usage
 
+# A process's anonymous memory and its cpu time so far.
+Footprint = tuple[int, float]
+# What was measured as one job ended also serves as the start of a job that follows this soon.
+FRESH_FOR = 0.05
+
+
+def _anonymous(info: Any) -> int:
+    """Unlike USS it does not grow when a forked child merely touches what it inherited."""
+    return int(info.rss - getattr(info, "shared", 0))
+
 
 def _own_memory(process: psutil.Process) -> int:
-    """Anonymous memory. Unlike USS it does not grow when a forked child merely touches what it inherited."""
-    info = process.memory_info()
-    return int(info.rss - getattr(info, "shared", 0))
+    return _anonymous(process.memory_info())
 
 
 def _subprocess_memory(process: psutil.Process) -> int:
@@ -27,17 +37,17 @@ def _subprocess_memory(process: psutil.Process) -> int:
         return _own_memory(process)
 
 
-def peak_rss() -> int:
+def _peak_rss() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 class TreeMeter:
     """Samples from outside, so it also knows about a job that is killed. It misses what happens between samples."""
 
-    def __init__(self, root: int, members: Sequence[psutil.Process]) -> None:
+    def __init__(self, root: int, members: Sequence[psutil.Process], before: Footprint | None = None) -> None:
         self._root = root
         self._seen = set(members)
-        self._memory_before, self._cpu_before = self._totals(members)
+        self._memory_before, self._cpu_before = before or self._totals(members)
         self.usage = Usage(0, 0.0)
         self.memory = 0
 
@@ -52,7 +62,7 @@ class TreeMeter:
         cpu_seconds = round(max(self.usage.cpu_seconds, usage.cpu_seconds), 3)
         self.usage = Usage(max(self.usage.peak_memory, usage.peak_memory), cpu_seconds)
 
-    def _totals(self, members: Sequence[psutil.Process]) -> tuple[int, float]:
+    def _totals(self, members: Sequence[psutil.Process]) -> Footprint:
         memory, cpu = 0, 0.0
         for process in members:
             with suppress(psutil.Error):
@@ -65,10 +75,19 @@ class OwnMeter:
     """Measures from inside the child, so it also knows about a job that is over before the first sample."""
 
     def __init__(self) -> None:
-        self._rss = psutil.Process().memory_info().rss
-        self._peak = peak_rss()
-        self._cpu = sum(os.times()[:4])
+        self._process = psutil.Process()
+        self._measure()
+
+    def start(self) -> None:
+        if time.monotonic() - self._measured_at > FRESH_FOR:
+            self._measure()
 
     def read(self) -> Usage:
-        peak = peak_rss()
-        return Usage(peak - self._rss if peak > self._peak else 0, sum(os.times()[:4]) - self._cpu)
+        rss, peak, (_, cpu) = self._rss, self.peak, self.footprint
+        self._measure()
+        return Usage(self.peak - rss if self.peak > peak else 0, self.footprint[1] - cpu)
+
+    def _measure(self) -> None:
+        info = self._process.memory_info()
+        self._measured_at, self._rss, self.peak = time.monotonic(), info.rss, _peak_rss()
+        self.footprint: Footprint = _anonymous(info), sum(os.times()[:4])

@@ -1,14 +1,19 @@
-"""What the node and a pool child say to each other, over a pipe."""
+"""What the node and a pool child say to each other, over a pipe.
 
+What crosses it has no slots, with which a dataclass takes several times as long to pickle.
+"""
+
+import pickle
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
 from allotment.store.attempts import Claim
 from allotment.store.membership import Cause, Usage
+from allotment.workers.metering import Footprint
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Work:
     """A command, or Celery's request for a task. `guarded` asks for the phases, as a limit or a key is at stake."""
 
@@ -26,7 +31,7 @@ class Phase(Enum):
     RESUMED = auto()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Done:
     """`cause` is set if the attempt committed nothing. `traced` is what Celery's Request.on_success takes.
 
@@ -38,6 +43,16 @@ class Done:
     cause: Cause | None = None
     traced: bytes | None = None
     retire: bool = False
+    footprint: Footprint | None = None
+
+
+def send(pipe: Any, message: Work | Phase | Done | None) -> None:
+    """Billiard's own `send` sets up a new pickler for each message."""
+    pipe.send_bytes(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+
+
+def receive(pipe: Any) -> Any:
+    return pickle.loads(pipe.recv_bytes())
 
 
 class Superseded(BaseException):

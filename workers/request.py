@@ -100,9 +100,16 @@ def _seconds(limit: Any) -> float | None:
 
 
 @cache
-def _request_class(own: type) -> Any:
+def _request_class(named: type | str) -> Any:
     """Put NodeRequest between a task's own class and Celery's, so that overrides still run and call up to it."""
+    own = symbol_by_name(named)
     return NodeRequest if own is Request else type(own.__name__, (own, NodeRequest), {})
+
+
+@cache
+def _fixed_settings(app: Any) -> tuple[str, Any, bool]:
+    """Celery's worker reads these once too, and each look-up in its configuration is slow."""
+    return app.conf.task_default_queue, prepare_accept_content(app.conf.accept_content), app.uses_utc_timezone()
 
 
 def build_request(consumer: Any, task_name: str, payload: Blob, task_id: str = "") -> NodeRequest:
@@ -110,7 +117,7 @@ def build_request(consumer: Any, task_name: str, payload: Blob, task_id: str = "
     app, head = consumer.app, payload.head
     if "unreadable" in head:
         raise DecodeError(head["unreadable"])
-    task = app.tasks[task_name]
+    task, (default_queue, accept, utc) = app.tasks[task_name], _fixed_settings(app)
     message = Message(
         body=payload.body,
         content_type=head["content_type"],
@@ -120,9 +127,9 @@ def build_request(consumer: Any, task_name: str, payload: Blob, task_id: str = "
         # The queue that the sender meant, and not the node's, since a retry is routed by it.
         delivery_info={
             "exchange": head.get("exchange", ""),
-            "routing_key": head.get("routing_key", app.conf.task_default_queue),
+            "routing_key": head.get("routing_key", default_queue),
         },
-        accept=prepare_accept_content(app.conf.accept_content),
+        accept=accept,
     )
     # A payload that several jobs share has a blank id.
     if message.headers.get("id") == "":
@@ -132,10 +139,10 @@ def build_request(consumer: Any, task_name: str, payload: Blob, task_id: str = "
         message._reraise_error()
     if isinstance(task.backend, RPCBackend) and not message.properties.get("reply_to"):
         message.headers["ignore_result"] = True
-    body, headers, decoded, utc = message.body, message.headers, False, app.uses_utc_timezone()
+    body, headers, decoded = message.body, message.headers, False
     if "task" not in headers:
         body, headers, decoded, utc = proto1_to_proto2(message, message.payload)
-    request: NodeRequest = _request_class(symbol_by_name(task.Request))(
+    request: NodeRequest = _request_class(task.Request)(
         message,
         app=app,
         task=task,

@@ -7,6 +7,7 @@ import signal
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -18,7 +19,7 @@ from celery.exceptions import Reject, SoftTimeLimitExceeded
 from allotment.broker_config.settings import NodeSettings
 from allotment.client.adoption import Adoption, interceptor
 from allotment.client.context import JobContext
-from allotment.client.current import set_current
+from allotment.client.current import current, set_current
 from allotment.model.quantities import plain_amounts
 from allotment.store.attempts import Claim
 from allotment.store.membership import Cause
@@ -27,9 +28,9 @@ from allotment.workers.commands import run_command
 from allotment.workers.committer import Committer
 from allotment.workers.ending import CommittingTraceInfo, Ending
 from allotment.workers.gpus import Gpus
-from allotment.workers.metering import OwnMeter, peak_rss
+from allotment.workers.metering import OwnMeter
 from allotment.workers.parents import WithParents
-from allotment.workers.protocol import Done, Phase, Superseded, Work
+from allotment.workers.protocol import Done, Phase, Superseded, Work, receive, send
 from allotment.workers.replicas.surroundings import ReplicaSurroundings
 from allotment.workers.steps import StepSurroundings
 from allotment.workers.surroundings import Surroundings
@@ -95,6 +96,8 @@ class _Runner:
     def __init__(self, setup: RunnerSetup, pipe: Any) -> None:
         self._setup = setup
         self._pipe = pipe
+        self._tell = partial(send, pipe)
+        self._meter = OwnMeter()
         self._tracers: dict[str, Any] = {}
         self._work: Work | None = None
         self._committer: Committer | None = None
@@ -103,11 +106,11 @@ class _Runner:
     def run(self) -> None:
         signal.signal(signal.SIGTERM, self._on_term)
         signal.signal(SOFT_LIMIT_SIGNAL, self._on_soft_limit)
-        self._pipe.send(Phase.READY)
+        self._tell(Phase.READY)
         while work := self._next_work():
             done = self._run_job(work)
             try:
-                self._pipe.send(done)
+                self._tell(done)
             except OSError:
                 return
             if done.retire:
@@ -115,19 +118,22 @@ class _Runner:
 
     def _next_work(self) -> Work | None:
         try:
-            work: Work | None = self._pipe.recv()
+            work: Work | None = receive(self._pipe)
         except EOFError:
             return None
         return work
 
     def _run_job(self, work: Work) -> Done:
-        setup, job, meter = self._setup, work.claim.job, OwnMeter()
+        setup, job, meter = self._setup, work.claim.job, self._meter
+        meter.start()
         self._work, self._jobs_run = work, self._jobs_run + 1
         store = setup.adoption.store
         surroundings = SURROUNDINGS.get(job.owner.partition(":")[0], Surroundings)(store, work.claim)
-        committer = self._committer = Committer(store, work, self._pipe.send, surroundings.conclude)
+        committer = self._committer = Committer(store, work, self._tell, surroundings.conclude)
         os.environ.update(setup.gpus.environment(job.gpus))
-        set_current(_context(work.claim, surroundings))
+        set_current(partial(_context, work.claim, surroundings))
+        if job.owner:
+            current()  # Its owner's surroundings may count on it.
         try:
             with surroundings.around():
                 if not work.command:
@@ -159,11 +165,12 @@ class _Runner:
             # The task's exception may not be picklable. Only the task-failed event needs it.
             with suppress(Exception):
                 traced = pickle.dumps((1, value, runtime) if failure else (0, text, runtime))
-        worn_out = self._jobs_run == setup.max_jobs or peak_rss() > (setup.max_rss_kib or float("inf")) * 1024
+        usage = meter.read()
+        worn_out = self._jobs_run == setup.max_jobs or meter.peak > (setup.max_rss_kib or float("inf")) * 1024
         # CUDA may have fixed itself on whatever the job named, and putting the variable back would not undo that.
         rebound = not setup.gpus.environment(work.claim.job.gpus).items() <= os.environ.items()
         retire = worn_out or rebound or committer.told_to_stop
-        return Done(meter.read(), ending.settled, ending.cause, traced, retire)
+        return Done(usage, ending.settled, ending.cause, traced, retire, meter.footprint)
 
     def _on_term(self, number: int, frame: FrameType | None) -> None:
         if self._committer:

@@ -13,6 +13,8 @@ from allotment.workers.protocol import Phase
 from allotment.workers.watchdog import KILL_AT, TERM_AT, Briefing
 
 SAMPLE_PERIOD = 0.2
+# A census reads /proc for each new process on the machine, which a stream of short jobs need not pay for.
+LEAST_SAMPLED_AGE = 0.05
 REAP_PERIOD = 0.01
 SLOW_REAP_PERIOD = 0.1
 
@@ -101,6 +103,8 @@ class Supervisor:
             attempt.enforce_time_limits(now)
             if attempt.replica and (cause := attempt.replica.reason_to_stop()):
                 attempt.stop(cause)
+        if now >= self._sample_at:
+            self._sample_at = min((each.started_at for each in running.values()), default=math.inf) + LEAST_SAMPLED_AGE
         if now >= self._sample_at:
             self._pool.census.refresh()
             for child, attempt in running.items():

@@ -1,16 +1,26 @@
 """What a running job can learn about itself."""
 
+from collections.abc import Callable
+
 from allotment.client.context import JobContext
 
 # One process runs one job at a time, and the job's own threads must see it too.
-_running: JobContext | None = None
+_running: JobContext | Callable[[], JobContext] | None = None
 
 
 def current() -> JobContext:
     """Describe the job that this process is running. Outside a job, `node` is None."""
-    return _running or JobContext()
-
-
-def set_current(context: JobContext | None) -> None:
     global _running
-    _running = context
+    if callable(build := _running):
+        context = build()
+        # The job may have ended while one of its threads was here.
+        if _running is build:
+            _running = context
+        return context
+    return build or JobContext()
+
+
+def set_current(build: Callable[[], JobContext] | None) -> None:
+    """Most jobs never ask, so the answer is built when one does."""
+    global _running
+    _running = build

@@ -1,5 +1,6 @@
 """What a node does in Redis: join, report, claim and release."""
 
+import json
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -150,7 +151,7 @@ class Membership:
         answer = self._run("claim", booking=booking, token=token, sequence=next(self._sequence))
         if not answer:
             return Refused.STALE if answer is None else Refused.GANG_NOT_READY
-        job = JobRecord.from_fields(fields_of(answer[0]))
+        job = JobRecord.from_fields(json.loads(answer[0].decode()))
         return Claim(job, self._spec.name, booking, token), _payload(answer[1])
 
     def release(
@@ -188,7 +189,7 @@ class Membership:
         )
         if answer is None:
             return None
-        fields = fields_of(answer[0])
+        fields = json.loads(answer[0].decode())
         claim = Claim(JobRecord.from_fields(fields), self._spec.name, fields["booking"], fields["token"])
         inherited = Booking.from_terms(claim.booking, claim.node, claim.job.id, fields["terms"])
         return Successor(inherited, claim, _payload(answer[1]))

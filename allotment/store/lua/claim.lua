@@ -1,9 +1,9 @@
 -- Starts the attempt that a booking was made for. Asking again with the same token gives the same answer.
 -- Input: node, incarnation, booking, token, sequence.
--- Result: {the job's fields, its payload}, 0 while other members of its gang have yet to ask, or nothing if the
+-- Result: the claim (see claim_of), 0 while other members of its gang have yet to ask, or nothing if the
 -- invitation is stale.
 -- @include nodes
-local node = live_node()
+local node = live_node_in_brief()
 local booking = node and read_booking(node.name, input.booking)
 local job = booking and booked_job(input.booking, booking)
 if not job then return nil end
@@ -28,4 +28,4 @@ end
 -- A report made before this claim must not be taken to disown it.
 write(key('node', node.name), node, {sequence = math.max(input.sequence, tonumber(node.sequence))})
 if gang then job.rank, job.peers = rank_in(gang, job), gang.peers end
-return {flatten(job), redis.call('GET', key('blob', job.payload))}
+return claim_of(job)

@@ -1,14 +1,10 @@
 -- Frees a booking once the job's processes are gone. If the attempt committed nothing, it ends for `cause`.
 -- Input: node, incarnation, sequence, free, booking, job, token, cause (see interrupt), settled, usage (if it ran),
 -- next_token (for a successor's attempt, if a process is ready for one).
--- Result: nothing, or {the fields of the successor that has started, its payload}. Asking again gives the same.
+-- Result: nothing, or the claim of the successor that has started (see claim_of). Asking again gives the same.
 -- Events: released, waiting, ended, succession.
 -- @include successors
-local function claim_of(job)
-  return {flatten(job), redis.call('GET', key('blob', job.payload))}
-end
-
-local node = live_node()
+local node = live_node_in_brief()
 if not node then return end
 accept_report(node)
 local booking = read_booking(node.name, input.booking)

@@ -11,6 +11,12 @@ local function live_node()
   return node and node.incarnation == input.incarnation and not node.lost and node or nil
 end
 
+-- The same with only the fields that a job's start and end need, as the whole record names every task.
+local function live_node_in_brief()
+  local found = redis.call('HMGET', key('node', input.node), 'incarnation', 'lost', 'cordon', 'sequence')
+  return found[1] == input.incarnation and not found[2] and {name = input.node, cordon = found[3], sequence = found[4]}
+end
+
 local function takes_jobs(node)
   return not (node.lost or node.stalled or node.pressure or node.stopping or node.cordon)
 end
@@ -59,6 +65,11 @@ local function start_attempt(job, token, placing)
   changes.attempt, changes.reason, changes.message = (tonumber(job.attempt) or 0) + 1, false, false
   change_job(job, changes)
   remember(job, 'started', {node = node_name, attempt = job.attempt})
+end
+
+-- {the job's record as JSON, its payload}
+local function claim_of(job)
+  return {cjson.encode(job), redis.call('GET', key('blob', job.payload))}
 end
 
 -- True if Redis lost the write of a claim that a node holds.
