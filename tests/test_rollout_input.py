@@ -106,8 +106,11 @@ def test_only_keeps_targets_by_name_or_group(only, kept):
     assert " ".join(checked(targets=INVENTORY, only=only)[1]) == kept
 
 
-def test_facts_keep_the_types_that_a_tasks_arguments_would():
-    facts = {"at": datetime(2020, 1, 2, tzinfo=UTC), "path": "caf\udce9"}
+@pytest.mark.parametrize(
+    "value", [datetime(2020, 1, 2, tzinfo=UTC), "caf\udce9", 10**30, 0.1 + 0.2, float("inf")], ids=ascii
+)
+def test_facts_keep_the_values_that_a_tasks_arguments_would(value):
+    facts = {"value": value}
     assert checked(targets={"a": facts})[1] == {"a": facts}
 
 

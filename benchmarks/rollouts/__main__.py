@@ -56,7 +56,7 @@ def large_inventory(bench: measuring.Bench, targets: list[str], folder: Path, wi
 
 def growing_targets(bench: measuring.Bench, few: int) -> bool:
     """The small runs go on both sides of the large one, so that a drift in the machine's speed favours neither."""
-    first, many, second = (bench.cpu_for_a_step(*run) for run in ((few, 5), (10 * few, 1), (few, 5)))
+    first, many, second = (bench.cpu_for_a_step(*run) for run in ((few, 3), (10 * few, 1), (few, 3)))
     small = (first + second) / 2
     print(
         f"\nThe dispatcher's CPU for a step: {small * 1e6:.0f} us at {few} targets, {many * 1e6:.0f} us at {10 * few}"
@@ -67,7 +67,7 @@ def growing_targets(bench: measuring.Bench, few: int) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.rollouts")
     parser.add_argument("--targets", type=int, default=179, help="how many targets have facts (default 179)")
-    parser.add_argument("--rounds", type=int, default=7, help="how many of Allotment's runs at each size (default 7)")
+    parser.add_argument("--rounds", type=int, default=5, help="how many of Allotment's runs at each size (default 5)")
     parser.add_argument("--scale", type=int, default=1000, help="compare this many targets with ten times as many")
     parser.add_argument("--only", choices=PARTS, action="append", help="run only this part")
     parser.add_argument("--no-ansible", action="store_true", help="leave out the peer, which takes minutes")

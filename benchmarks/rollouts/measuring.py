@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from allotment.model.rollouts.facts import merge_layers
 from benchmarks.rollouts.facts import make_facts
 from tests.harness import PATIENCE, Cluster
 
@@ -79,10 +80,10 @@ def bench(folder: Path, forks: int) -> Iterator[Bench]:
 
 def decoding(targets: list[str], size: int) -> tuple[float, float]:
     """Return the mean size of a target's facts, and the seconds that one process takes to decode each twice."""
-    texts = [json.dumps(make_facts(target, size), separators=(",", ":")) for target in targets]
+    texts = [json.dumps(make_facts(target, size), separators=(",", ":")).encode() for target in targets]
     began = time.perf_counter()
     for text in texts * 2:
-        json.loads(text)
+        merge_layers([text])
     return sum(map(len, texts)) / len(texts), time.perf_counter() - began
 
 

@@ -1,11 +1,12 @@
 """Facts are stored as layers of JSON, each once, and everything else holds only references to them."""
 
 import hashlib
-import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from kombu.utils import json as celery_json
+from pydantic_core import from_json
 
 from allotment.model.errors import InvalidInput
 from allotment.model.quantities import format_size
@@ -32,9 +33,16 @@ def merge_layers(layers: Iterable[bytes]) -> dict[str, Any]:
     """A later layer replaces an earlier one's facts by top-level name."""
     merged: dict[str, Any] = {}
     for layer in layers:
-        # Celery's decoder calls Python for every mapping, which only dates and the like need.
-        merged |= celery_json.loads(layer) if b'"__type__"' in layer else json.loads(layer)
+        merged |= _decoded(layer)
     return merged
+
+
+def _decoded(layer: bytes) -> Any:
+    """Celery's decoder is the slower. Dates and the like need it, as do lone surrogates and very deep nesting."""
+    if b'"__type__"' not in layer:
+        with suppress(ValueError):
+            return from_json(layer)
+    return celery_json.loads(layer)
 
 
 class FactLayers:

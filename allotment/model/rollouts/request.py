@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from allotment.model.labels import Requirements
 from allotment.model.options import CheckedAmounts, Scheduling
@@ -25,9 +25,6 @@ Facts = dict[str, Any]
 
 class StepOptions(Scheduling):
     """What a rollout, a block or a role hands down to the steps in it, unless they say otherwise."""
-
-    # Most processes that import these models never use them.
-    model_config = ConfigDict(defer_build=True)
 
     needs: CheckedAmounts | None = None
     throttle: Annotated[Integer, Field(ge=0)] | None = None
@@ -97,8 +94,6 @@ class Handler(Step):
 
 class Role(Strict):
     """Named steps. They run once for a target for each set of facts that they are called with."""
-
-    model_config = ConfigDict(defer_build=True)
 
     name: Text
     steps: list[Step]
@@ -187,6 +182,4 @@ def _nested(steps: list[Step]) -> Iterator[Step]:
 
 
 class Included(Strict):
-    model_config = ConfigDict(defer_build=True)
-
     steps: Annotated[list[Step], BeforeValidator(listed)]
