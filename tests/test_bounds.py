@@ -9,7 +9,7 @@ from tests.harness import PATIENCE, wait_until
 
 # What a cluster keeps however many jobs have passed through it.
 LASTING = {"format", "event-count", "events", "fence", "counts", "leader", "tasks", "nodes", "leases"}
-LASTING |= {"node", "node-tasks", "task-nodes", "inbox"}
+LASTING |= {"node", "node-tasks", "task-nodes", "inbox", "outlook", "last-nodes", "succession", "successors"}
 
 
 def test_nothing_of_a_finished_job_outlives_the_retention(make_cluster, sender):
