@@ -92,8 +92,11 @@ class Leader:
 
     def step(self, timeout: float) -> None:
         """Wait up to `timeout` for events, and run one cycle."""
+        pause = max(controller.patient_until for controller in self.controllers) - self._now()
         if self._passed_on and self._successors.fewest_left >= max(2 * self._passed_on, LEAST_STOCK):
-            time.sleep(pause := min(GATHERING_TIME, timeout))
+            pause = GATHERING_TIME
+        if (pause := min(pause, timeout)) > 0:
+            time.sleep(pause)
             timeout -= pause
         self._read_events(timeout)
         self._renew_if_due()
