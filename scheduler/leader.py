@@ -36,6 +36,8 @@ MAX_PAGES_BETWEEN_CYCLES = 10
 # While nodes help themselves to successors no slot waits for a cycle, so events are left to gather for this long.
 GATHERING_TIME = 0.02
 LEAST_STOCK = 8
+# A sender that only lengthens the backlog would wake the leader for each job. After this many, a few are let gather.
+FRUITLESS_ARRIVALS, ARRIVAL_PAUSE = 20, 0.005
 CONTROLLERS: tuple[type[Controller], ...] = (ServiceController, ContainerGroups, RolloutController)
 
 
@@ -57,7 +59,7 @@ class Leader:
         )
         self._outlook: Outlook | None = None
         self._successors = Successors(self.engine, term.number)
-        self._passed_on = 0
+        self._passed_on = self._fruitless_arrivals = 0
         self._term = term
         self._publisher = publisher
         self._settings = settings
@@ -98,6 +100,9 @@ class Leader:
         if (pause := min(pause, timeout)) > 0:
             time.sleep(pause)
             timeout -= pause
+        elif self._fruitless_arrivals >= FRUITLESS_ARRIVALS:
+            time.sleep(pause := min(ARRIVAL_PAUSE, timeout))
+            timeout -= pause
         self._read_events(timeout)
         self._renew_if_due()
         self.engine.refresh()
@@ -110,6 +115,8 @@ class Leader:
         plan = self.engine.plan(self._now(), lambda: time.monotonic() > budget_ends)
         self._end_phase("plan")
         placements = self._commit(plan)
+        if placements:
+            self._fruitless_arrivals = 0
         self._end_phase("commit")
         self._announce(placements)
         self._chase_unclaimed()
@@ -175,6 +182,8 @@ class Leader:
                 if job := self.engine.waiting.get(event.booking.job):
                     successions.append(Placement(job, event.booking, 0, Choice("succession")))
         self._passed_on = 0 if released else len(successions)
+        only_arrivals = 0 < len(events) < EVENT_PAGE and all(isinstance(event, WaitingJob) for event in events)
+        self._fruitless_arrivals = self._fruitless_arrivals + len(events) if only_arrivals else 0
         return successions
 
     def _commit(self, plan: Plan) -> list[Placement]:
