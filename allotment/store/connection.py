@@ -74,7 +74,8 @@ class Store:
     def read_fields(self, kind: str, names: Sequence[bytes], fields: Sequence[bytes]) -> list[list[Any]]:
         """Read the same fields of many hashes, several times faster than redis-py's pipeline does."""
         start, pool = self.key(kind, "").encode(), self._redis.connection_pool
-        commands = b"".join([hiredis.pack_command((b"HMGET", start + name, *fields)) for name in names])
+        pack: Any = hiredis.pack_command  # Its stub takes only a tuple of one.
+        commands = b"".join([pack((b"HMGET", start + name, *fields)) for name in names])
         with self.redis():
             connection = pool.get_connection()
             try:
