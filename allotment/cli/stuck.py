@@ -7,9 +7,11 @@ from allotment.cli.text import counted, tell
 from allotment.model.placing.explain import explain_waiting
 from allotment.model.prerequisites import APPROVAL, WORKFLOW
 from allotment.model.records import JobState, WaitingJob
+from allotment.model.rollouts.program import HANDLERS, MAIN, Kind
 from allotment.model.views import Explanation
 from allotment.store import cluster, decoding, jobs
 from allotment.store.connection import Store
+from allotment.store.rollouts import data, records
 
 MAX_WARNINGS = 10
 
@@ -40,6 +42,25 @@ def warn_of_stuck_jobs(store: Store, job_ids: Sequence[str], expect_whole_gangs:
         _warn_if_incomplete(store, member)
     if explained and not has_dispatcher:
         tell("warning: no dispatcher is running, so nothing will start; start one with `allot dispatcher`")
+
+
+def warn_of_stuck_steps(store: Store, rollout_id: str) -> None:
+    """A later step has no job yet, and would otherwise be found out only with the rollout half done."""
+    rollout = records.read(store, rollout_id)
+    # Its steps get their placement rules from their targets.
+    if "on_nodes" in rollout.fields or rollout.state.final:
+        return
+    nodes, name = cluster.occupancy(store), rollout.fields["name"]
+    shapes: dict[Hashable, tuple[str, WaitingJob]] = {}
+    for program in (data.read_program(store, rollout_id, part) for part in (MAIN, HANDLERS)):
+        for op in (op for op in program.ops if op.kind is Kind.RUN):
+            step = program.jobs[op.index]
+            fields = {"id": op.name, "task": step.task, "spec": step.spec, "version": "0", "ready_at": "0"}
+            job = decoding.waiting_job(fields if step.resolved else fields | {"unresolved": "1"})
+            shapes.setdefault((job.task, job.shape), (op.name, job))
+    explained = ((step_name, explain_waiting(job, nodes, 0, True)) for step_name, job in shapes.values())
+    for step_name, why in islice((each for each in explained if not each[1].feasible), MAX_WARNINGS):
+        tell(f"warning: step {step_name} of rollout {name} will be {why}")
 
 
 def _warn_if_incomplete(store: Store, member: WaitingJob) -> None:
