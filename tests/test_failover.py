@@ -70,7 +70,7 @@ def test_a_leader_that_misses_events_rebuilds(make_cluster):
     server = redis.Redis.from_url(cluster.url)
     leader.signal_tree(signal.SIGSTOP)
     wait_until(lambda: not any(c["cmd"] == "xread" and "b" in c["flags"] for c in server.client_list()))
-    jobs = cluster.client.map("echo", range(3))
+    jobs = [cluster.client.submit("echo", [number]) for number in range(3)]
     server.xtrim("allotment:default:events", maxlen=1, approximate=False)
     leader.signal_tree(signal.SIGCONT)
     assert [job.result(PATIENCE) for job in jobs] == [0, 1, 2]
