@@ -13,10 +13,10 @@ from pydantic.fields import FieldInfo
 
 from allotment.broker_config.settings import Settings, load_settings
 from allotment.cli.apps import load_app
+from allotment.cli.naming import job_named
 from allotment.client.client import Client
 from allotment.client.job import Job
 from allotment.model.quantities import format_size, parse_size
-from allotment.store import jobs
 from allotment.store.connection import Store
 
 S = TypeVar("S", bound=Settings)
@@ -56,7 +56,7 @@ class Given:
         return Client._on(self.store)
 
     def job(self, prefix: str) -> Job:
-        return self.client.job(jobs.complete_id(self.store, prefix))
+        return self.client.job(job_named(self.store, prefix))
 
 
 Command = Callable[Concatenate[Given, ...], None]
