@@ -9,6 +9,7 @@ from allotment.model.container_groups import assume_stand_ins
 from allotment.model.errors import InvalidInput
 from allotment.model.file_entries import SIMULATED_FIELDS, JobEntry
 from allotment.model.files import PlanFile, pointing_at
+from allotment.model.paging import pages
 from allotment.model.placing.occupancy import Occupancy
 from allotment.model.placing.room import Room
 from allotment.model.placing.rules import controllers_for, own_load
@@ -98,8 +99,7 @@ def _seated(jobs: list[WaitingJob], running: Mapping[str, Booking]) -> list[Wait
             by_name[job.spec.gang].append(job.id)
     seats: dict[str, GangSeat] = {}
     for (_, size), job_ids in by_name.items():
-        for start in range(0, len(job_ids), size):
-            members = job_ids[start : start + size]
+        for members in pages(job_ids, size):
             quorum = sum(member not in running for member in members) if len(members) == size else 0
             seats |= dict.fromkeys(members, GangSeat(f"gang-of-{members[0]}", quorum))
     return [replace(job, gang=seats[job.id]) if job.id in seats else job for job in jobs]

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from allotment.model.paging import pages
 from allotment.model.payload import Blob
 from allotment.model.records import WaitingJob
 from allotment.store import decoding
+from allotment.store.clock import seconds_in
 from allotment.store.connection import Store
 from allotment.store.jobs import PAGE, awaits_dispatcher, read_many
 
@@ -22,10 +24,9 @@ class Backlog:
 def _waiting_records(store: Store) -> tuple[float, Iterator[decoding.Fields]]:
     """Return Redis's time, and the records, which are read a page at a time."""
     with store.redis() as client:
-        job_ids, (seconds, microseconds) = client.pipeline().zrange(store.key("active"), 0, -1).time().execute()
-    pages = (read_many(store, job_ids[start : start + PAGE]) for start in range(0, len(job_ids), PAGE))
-    waiting = (fields for page in pages for fields in page if awaits_dispatcher(fields))
-    return seconds + microseconds / 1e6, waiting
+        job_ids, time = client.pipeline().zrange(store.key("active"), 0, -1).time().execute()
+    records = (fields for page in pages(job_ids, PAGE) for fields in read_many(store, page))
+    return seconds_in(time), filter(awaits_dispatcher, records)
 
 
 def read_backlog(store: Store) -> Backlog:

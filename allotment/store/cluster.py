@@ -15,6 +15,7 @@ from allotment.model.records import Booking, JobState, Node, NodeState
 from allotment.model.validation import suggestion
 from allotment.model.views import ClusterStatus, NodeInfo
 from allotment.store import decoding
+from allotment.store.clock import seconds_in
 from allotment.store.connection import Store, milliseconds
 
 
@@ -34,8 +35,8 @@ def read_nodes(store: Store) -> list[StoredNode]:
         for name in names:
             pipeline.hgetall(store.key("node", name)).hgetall(store.key("bookings", name))
             pipeline.zscore(store.key("leases"), name)
-        (seconds, microseconds), *replies = pipeline.execute()
-    now_ms = seconds * 1000 + microseconds / 1000
+        time, *replies = pipeline.execute()
+    now_ms = seconds_in(time) * 1000
     nodes = []
     for name, raw, raw_bookings, lease in zip(names, replies[::3], replies[1::3], replies[2::3], strict=True):
         if fields := decoding.fields_of(raw):
@@ -101,9 +102,9 @@ def _node_info(room: Room, reported_free: dict[str, int]) -> NodeInfo:
 
 def leader(store: Store) -> decoding.Fields | None:
     with store.redis() as client:
-        raw, (seconds, microseconds) = client.pipeline().hgetall(store.key("leader")).time().execute()
+        raw, time = client.pipeline().hgetall(store.key("leader")).time().execute()
     fields = decoding.fields_of(raw)
-    return fields if fields and int(fields["lease_until"]) > seconds * 1000 + microseconds / 1000 else None
+    return fields if fields and int(fields["lease_until"]) > seconds_in(time) * 1000 else None
 
 
 def read_config(store: Store) -> ClusterConfig:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from allotment.model.advice import Measurement
+from allotment.model.paging import pages
 from allotment.model.records import COMMAND, JobState
 from allotment.model.spec import parse_spec
 from allotment.store.connection import Store
@@ -18,9 +19,8 @@ def read_measurements(store: Store, limit: int, since: float | None = None) -> I
     with store.redis() as client:
         earliest = "-inf" if since is None else (client.time()[0] - since) * 1000
         job_ids = client.zrevrangebyscore(store.key("finished"), "+inf", earliest, 0, limit)
-    for start in range(0, len(job_ids), PAGE):
-        page = read_many(store, job_ids[start : start + PAGE])
-        measured = [job for job in page if job["task"] != COMMAND and _was_measured(job)]
+    for page in pages(job_ids, PAGE):
+        measured = [job for job in read_many(store, page) if job["task"] != COMMAND and _was_measured(job)]
         earlier_kills = _earlier_kills(store, [job["id"] for job in measured if int(job["attempt"]) > 1])
         for job in measured:
             yield Measurement(

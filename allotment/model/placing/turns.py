@@ -5,6 +5,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from allotment.model.config import TASK_RATE
+from allotment.model.listing import some_of
 from allotment.model.outlook import Outlook
 from allotment.model.placing import allowances
 from allotment.model.placing.forecast import expected_end, find_opening, in_the_way, time_to_room
@@ -123,5 +124,4 @@ def _amount(resource: str, amount: int) -> str:
 
 
 def _listed(noun: str, names: Sequence[str]) -> str:
-    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
-    return f"{noun}{'s' if len(names) > 1 else ''} {', '.join(names[:NAMES_SHOWN])}{more}"
+    return some_of(noun, names, len(names), NAMES_SHOWN)
