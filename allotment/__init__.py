@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from allotment.model.records import JobState, NodeState
     from allotment.model.request import JobRequest
     from allotment.model.rollouts.progress import RolloutState, TargetState
-    from allotment.model.rollouts.request import RolloutRequest
     from allotment.model.rollouts.views import RolloutInfo, StepCounts, TargetInfo
     from allotment.model.services.views import ReplicaInfo, ServiceExplanation, ServiceInfo
     from allotment.model.views import ClusterStatus, Explanation, HistoryEntry, JobInfo, NodeInfo
@@ -50,7 +49,6 @@ __all__ = [
     "ReplicaInfo",
     "Rollout",
     "RolloutInfo",
-    "RolloutRequest",
     "RolloutState",
     "Service",
     "ServiceExplanation",
@@ -87,7 +85,6 @@ _HOMES = {
     "model.records": ("JobState", "NodeState"),
     "model.request": ("JobRequest",),
     "model.rollouts.progress": ("RolloutState", "TargetState"),
-    "model.rollouts.request": ("RolloutRequest",),
     "model.rollouts.views": ("RolloutInfo", "StepCounts", "TargetInfo"),
     "model.services.views": ("ReplicaInfo", "ServiceExplanation", "ServiceInfo"),
     "model.views": ("ClusterStatus", "Explanation", "HistoryEntry", "JobInfo", "NodeInfo"),

@@ -191,7 +191,8 @@ def test_a_password_is_never_printed(running):
 
 @pytest.mark.parametrize(("command", "kind"), [("dispatcher", DispatcherSettings), ("node", NodeSettings)])
 def test_every_setting_is_a_flag(running, command, kind):
-    flags = {f"--{name.replace('_', '-')}" for name in kind.model_fields} - {"--groups", "--labels"}
+    names = kind.model_fields.keys() - {"groups", "labels", "container_group"}
+    flags = {f"--{name.replace('_', '-')}" for name in names}
     assert flags <= set(succeeds(running, command, "--help").split())
 
 

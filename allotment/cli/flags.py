@@ -25,6 +25,8 @@ CONNECTING = ("url", "namespace", "redis_timeout")
 _REPEATED = {"groups": "--group", "labels": "--label"} | {
     name: f"--{name}" for name in ("capacity", "reserve", "overcommit", "standby")
 }
+# Only the dispatcher gives these, to the nodes that it starts.
+_INTERNAL = ("container_group",)
 
 AppName = Annotated[str | None, typer.Option("--app", "-A", metavar="APP", help="The Celery app, as for `celery -A`.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -104,7 +106,7 @@ def _flag(name: str, field: FieldInfo) -> Any:
         return Annotated[bool | None, typer.Option(f"--{flag}/--no-{flag}", help=words, show_default=False)]
     if name in _REPEATED:
         return Annotated[list[str] | None, typer.Option(_REPEATED[name], metavar="VALUE", help=f"{words} Repeatable.")]
-    return Annotated[str | None, typer.Option(f"--{flag}", metavar="VALUE", help=words)]
+    return Annotated[str | None, typer.Option(f"--{flag}", metavar="VALUE", help=words, hidden=name in _INTERNAL)]
 
 
 def _default(field: FieldInfo) -> str:

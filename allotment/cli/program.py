@@ -25,7 +25,7 @@ from allotment.cli import (
 from allotment.cli.demo.command import demo
 from allotment.cli.flags import AppName
 from allotment.cli.text import say, tell
-from allotment.model.errors import AllotmentError, InvalidInput, UnknownJob
+from allotment.model.errors import AllotmentError, InvalidInput, UnknownJob, UnknownService
 
 COMMANDS = (
     demo,
@@ -106,7 +106,7 @@ def _run() -> int:
         return BAD_INPUT
     except (AllotmentError, OSError) as error:
         tell(f"error: {error}")
-        return BAD_INPUT if isinstance(error, InvalidInput | UnknownJob) else FAILED
+        return BAD_INPUT if isinstance(error, InvalidInput | UnknownJob | UnknownService) else FAILED
 
 
 def main() -> None:

@@ -10,10 +10,10 @@ class InvalidInput(AllotmentError, ValueError):
 
 
 class UnknownJob(AllotmentError, LookupError):
-    """No job has this id: it was never submitted, or its record has expired."""
+    """No job, workflow or rollout has this id: it was never submitted, or its record has expired."""
 
 
-class UnknownService(InvalidInput, LookupError):
+class UnknownService(AllotmentError, LookupError):
     """No service has this name."""
 
 
