@@ -25,6 +25,7 @@ from allotment.scheduler.controllers.pods import ContainerGroups
 from allotment.scheduler.controllers.rollouts.controller import RolloutController
 from allotment.scheduler.controllers.services import ServiceController
 from allotment.scheduler.engine import MAX_PLAN_ITEMS, PLACING_TIME, Engine, Plan
+from allotment.scheduler.gathering import Gathering
 from allotment.scheduler.publisher import Publisher
 from allotment.scheduler.queueing.timers import Timers
 from allotment.scheduler.successors import Successors
@@ -33,11 +34,6 @@ from allotment.store.leading import Invitation, Term
 
 RENEWALS_PER_LEASE = 4
 MAX_PAGES_BETWEEN_CYCLES = 10
-# While nodes help themselves to successors no slot waits for a cycle, so events are left to gather for this long.
-GATHERING_TIME = 0.02
-LEAST_STOCK = 8
-# A sender that only lengthens the backlog would wake the leader for each job. After this many, a few are let gather.
-FRUITLESS_ARRIVALS, ARRIVAL_PAUSE = 20, 0.005
 CONTROLLERS: tuple[type[Controller], ...] = (ServiceController, ContainerGroups, RolloutController)
 
 
@@ -59,7 +55,7 @@ class Leader:
         )
         self._outlook: Outlook | None = None
         self._successors = Successors(self.engine, term.number)
-        self._passed_on = self._fruitless_arrivals = 0
+        self._gathering = Gathering()
         self._term = term
         self._publisher = publisher
         self._settings = settings
@@ -94,14 +90,9 @@ class Leader:
 
     def step(self, timeout: float) -> None:
         """Wait up to `timeout` for events, and run one cycle."""
-        pause = max(controller.patient_until for controller in self.controllers) - self._now()
-        if self._passed_on and self._successors.fewest_left >= max(2 * self._passed_on, LEAST_STOCK):
-            pause = GATHERING_TIME
-        if (pause := min(pause, timeout)) > 0:
+        patience = max(controller.patient_until for controller in self.controllers) - self._now()
+        if (pause := min(max(patience, self._gathering.pause(self._successors.fewest_left)), timeout)) > 0:
             time.sleep(pause)
-            timeout -= pause
-        elif self._fruitless_arrivals >= FRUITLESS_ARRIVALS:
-            time.sleep(pause := min(ARRIVAL_PAUSE, timeout))
             timeout -= pause
         self._read_events(timeout)
         self._renew_if_due()
@@ -115,8 +106,6 @@ class Leader:
         plan = self.engine.plan(self._now(), lambda: time.monotonic() > budget_ends)
         self._end_phase("plan")
         placements = self._commit(plan)
-        if placements:
-            self._fruitless_arrivals = 0
         self._end_phase("commit")
         self._announce(placements)
         self._chase_unclaimed()
@@ -171,19 +160,16 @@ class Leader:
 
     def _note(self, events: Sequence[Event]) -> list[Placement]:
         """Return the placements that nodes made by succession, of jobs that the engine still has as waiting."""
-        successions, released = [], False
+        successions = []
         for event in events:
             _log(event)
             if isinstance(event, BookingReleased):
                 self._start_deadlines.cancel(event.id)
-                released = True
             elif isinstance(event, Succession):
                 self._start_deadlines.cancel(event.previous)
                 if job := self.engine.waiting.get(event.booking.job):
                     successions.append(Placement(job, event.booking, 0, Choice("succession")))
-        self._passed_on = 0 if released else len(successions)
-        only_arrivals = 0 < len(events) < EVENT_PAGE and all(isinstance(event, WaitingJob) for event in events)
-        self._fruitless_arrivals = self._fruitless_arrivals + len(events) if only_arrivals else 0
+        self._gathering.note_events(events)
         return successions
 
     def _commit(self, plan: Plan) -> list[Placement]:
@@ -209,6 +195,7 @@ class Leader:
     def _announce(self, placements: Sequence[Placement]) -> None:
         if not placements:
             return
+        self._gathering.note_placement()
         self._invite([Invitation(placement.booking, placement.job.task) for placement in placements])
         for placement in placements:
             log_job(placement.job.id, "placed", node=placement.booking.node)

@@ -84,7 +84,7 @@ class Successors:
     def list_for(self, placement: Placement) -> str | None:
         """Name the list whose jobs may inherit this booking, if any may."""
         job, booking, ledger = placement.job, placement.booking, self._engine.ledger
-        if not _is_plain(job) or booking.oversize or rates_of(ledger.config, job):
+        if not _is_plain(job) or booking.oversize or rates_of(ledger, job):
             return None
         # These leave no process that is ready for another job.
         if job.task == COMMAND or ledger.nodes[booking.node].spec.container_group:

@@ -13,6 +13,7 @@ from allotment.model.config import Policy
 from allotment.model.payload import Blob
 from allotment.model.records import BookingReleased, JobState, NodeState, Succession
 from allotment.model.spec import TaskEntry
+from allotment.scheduler.gathering import FRUITLESS_ARRIVALS, Gathering
 from allotment.scheduler.leader import Leader
 from allotment.scheduler.successors import LEAST_LENGTH, LIFETIME, SHORT_JOB, Successors
 from allotment.store import attempts, cluster, jobs, submission
@@ -79,6 +80,25 @@ def test_jobs_with_keys_limits_or_topology_rules_are_never_lined_up(scheduling):
     desk = Desk(config(limits={"wide": {"concurrent": 9}}), node("n", cpu=1), *like("abcd", **scheduling))
     assert desk.end("a") is None
     assert set(desk.heirs.values()) == {None}
+
+
+def test_jobs_of_a_task_with_a_rate_limit_are_never_lined_up():
+    desk = Desk(node("n", cpu=1), *like("abcd"))
+    desk.engine.ledger.task_rates = {"task": 1000.0}
+    desk.end("a")
+    assert desk.heirs["b"] is None
+
+
+def test_the_leader_lets_events_gather_only_while_no_slot_waits_for_it():
+    gathering, passed = Gathering(), Succession("old", None)
+    gathering.note_events([passed] * 10)
+    assert gathering.pause(successors_left=20) > gathering.pause(successors_left=19) == 0
+    gathering.note_events([passed, BookingReleased("other")])
+    assert gathering.pause(successors_left=100) == 0
+    gathering.note_events(like(map(str, range(FRUITLESS_ARRIVALS))))
+    assert gathering.pause(successors_left=0) > 0
+    gathering.note_placement()
+    assert gathering.pause(successors_left=0) == 0
 
 
 def test_a_list_stops_at_a_job_with_a_key_or_another_priority():

@@ -298,7 +298,7 @@ class Agent:
                 attempt.settled,
                 attempt.usage,
                 free,
-                child and new_token(),
+                new_token() if child else None,
             )
             del self._attempts[attempt.booking.id]
             self._cpu_seconds += attempt.usage.cpu_seconds if attempt.usage else 0

@@ -14,6 +14,7 @@ from allotment.store.scripts import source
 
 # The pool checks that a connection is alive and leads to the current master. One check is trusted for this long.
 TRUSTED_FOR = 0.1
+_pack: Any = hiredis.pack_command  # Its stub takes only a tuple of one.
 
 
 @cache
@@ -58,5 +59,5 @@ class ScriptCaller:
 
 
 def _ask(connection: Any, *command: bytes) -> Any:
-    connection.send_packed_command([hiredis.pack_command(command)], check_health=False)
+    connection.send_packed_command([_pack(command)], check_health=False)
     return connection.read_response()

@@ -1,0 +1,30 @@
+"""When the leader may let events gather before its next cycle, because no free slot is waiting for one."""
+
+from collections.abc import Sequence
+
+from allotment.model.records import BookingReleased, Event, Succession, WaitingJob
+from allotment.store.feed import EVENT_PAGE
+
+# While nodes help themselves to successors, and the lists are in no danger of running out.
+SUCCESSION_PAUSE, LEAST_STOCK = 0.02, 8
+# A sender that only lengthens the backlog would wake the leader for each job.
+ARRIVAL_PAUSE, FRUITLESS_ARRIVALS = 0.005, 20
+
+
+class Gathering:
+    def __init__(self) -> None:
+        self._passed_on = self._fruitless_arrivals = 0
+
+    def note_events(self, events: Sequence[Event]) -> None:
+        kinds = [type(event) for event in events]
+        self._passed_on = 0 if BookingReleased in kinds else kinds.count(Succession)
+        only_arrivals = 0 < kinds.count(WaitingJob) == len(events) < EVENT_PAGE
+        self._fruitless_arrivals = self._fruitless_arrivals + len(events) if only_arrivals else 0
+
+    def note_placement(self) -> None:
+        self._fruitless_arrivals = 0
+
+    def pause(self, successors_left: int) -> float:
+        if self._passed_on and successors_left >= max(2 * self._passed_on, LEAST_STOCK):
+            return SUCCESSION_PAUSE
+        return ARRIVAL_PAUSE if self._fruitless_arrivals >= FRUITLESS_ARRIVALS else 0.0
