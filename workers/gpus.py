@@ -12,12 +12,12 @@ from itertools import takewhile
 
 from allotment.broker_config.logs import logger
 from allotment.model.errors import InvalidInput
+from allotment.model.node_size import MAX_DEVICES
 from allotment.model.quantities import MILLI
 from allotment.workers import nvml
 
 VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
 DEVICE_ORDER = "CUDA_DEVICE_ORDER"
-MAX_DEVICES = 1024
 NVML_PATIENCE = 60.0  # Without persistence mode, the driver takes seconds to wake each device.
 
 _IDENTIFIER = re.compile(r"[0-9]+|(GPU|MIG)-\S+")
