@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from allotment.model.records import Booking
-from allotment.model.service_placing.planner import colocated_with, plan_services
+from allotment.model.service_placing.planner import plan_services
 from allotment.model.service_placing.plans import Move
 from tests.service_specs import inputs, planned
 
@@ -294,9 +294,3 @@ def test_the_score_table_shows_each_part():
     rows = [(row.replicas, row.preference, row.stickiness, row.pull, row.total, row.refusal) for row in scores["p"]]
     assert rows == [(1, 0, 5, 30, 35, None), (0, 7, 0, 0, 7, None), (0, 0, 0, 0, 0, "that it must avoid")]
     assert scores["d"][0].colocation == 30
-
-
-def test_a_colocated_set_is_found_from_either_end():
-    given = [{"name": "a"}, {"name": "b", "colocate": {"with": "a"}}, {"name": "c", "colocate": {"with": "a"}}]
-    _, services, _ = inputs({"nodes": [], "services": [*given, {"name": "other"}]})
-    assert [service.name for service in colocated_with(services, "b")] == ["a", "b", "c"]

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from allotment.model.config import Policy
+from allotment.model.paging import pages
 from allotment.model.records import JobState
 from allotment.model.services.outlook import Conditions
 from allotment.model.services.states import Memory, Relocation, Replica, Revision, ServiceState, up_to_date
 from allotment.model.spec import TaskEntry
 from allotment.store import cluster, submission
+from allotment.store.clock import seconds_in
 from allotment.store.connection import Store, without_none
 
 READ_BATCH = 50
@@ -58,10 +60,9 @@ def read(store: Store, names: Collection[str] | None = None) -> dict[str, Servic
     if names is None:
         with store.redis() as client:
             names = [name.decode() for name in client.smembers(store.key("services"))]
-    ordered = sorted(names)
     states: dict[str, ServiceState] = {}
-    for start in range(0, len(ordered), READ_BATCH):
-        found = json.loads(store.run("read_services", {"names": ordered[start : start + READ_BATCH]}))
+    for page in pages(sorted(names), READ_BATCH):
+        found = json.loads(store.run("read_services", {"names": page}))
         states |= {name: _state(**found[name]) for name in sorted(found)}
     return states
 
@@ -75,8 +76,8 @@ def read_live(store: Store) -> tuple[list[ServiceState], Conditions]:
     """Return what the controller would plan with now."""
     stored, occupancy, leader = read(store).values(), cluster.occupancy(store), cluster.leader(store)
     with store.redis() as client:
-        seconds, microseconds = client.time()
-    now, policy = seconds + microseconds / 1e6, Policy(leader["policy"]) if leader else Policy.FIT
+        now = seconds_in(client.time())
+    policy = Policy(leader["policy"]) if leader else Policy.FIT
     conditions = Conditions(occupancy, held_tickets(store), registry_for(store, stored), now, policy)
     return [up_to_date(state, now) for state in stored], conditions
 

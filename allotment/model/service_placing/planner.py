@@ -10,7 +10,7 @@ from allotment.model.records import Booking
 from allotment.model.service_placing import worth
 from allotment.model.service_placing.fields import ServicePlacement
 from allotment.model.service_placing.improving import Round
-from allotment.model.service_placing.links import connect, reachable
+from allotment.model.service_placing.links import connect
 from allotment.model.service_placing.members import Member
 from allotment.model.service_placing.moves import moves_for
 from allotment.model.service_placing.plans import Service, ServicePlan
@@ -63,17 +63,6 @@ def plan_services(
         targets[name] = reasons[name].target()
     scores = {name: reasons[name].scores() for name in scores_for}
     return ServicePlan(targets, moves_for(members), scores, tuple(b for m in members for b in m.seats().bookings))
-
-
-def colocated_with(services: Sequence[Service], name: str) -> list[Service]:
-    """The service and all that colocation connects it to: enough to plan if only its scores or health have changed."""
-    neighbours = defaultdict(list)
-    for service in services:
-        for rule in service.placement.colocate:
-            neighbours[service.name].append(rule.primary)
-            neighbours[rule.primary].append(service.name)
-    found = set(reachable([name], neighbours.__getitem__))
-    return [service for service in services if service.name in found]
 
 
 def _own_bookings(cluster: Occupancy, service: Service) -> list[Booking]:

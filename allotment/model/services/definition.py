@@ -38,14 +38,6 @@ class ServiceSettings(ServicePlacement):
     restart: Restart = Restart()
     update: Update = Update()
 
-    @model_validator(mode="before")
-    @classmethod
-    def _blank_sections_mean_default(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        defaulted = ("restart", "update", "args", "kwargs")
-        return {name: value for name, value in data.items() if value is not None or name not in defaulted}
-
 
 class ServiceDefinition(ServiceSettings):
     """A task with its arguments, or a command, to keep running."""
