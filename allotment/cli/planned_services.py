@@ -1,12 +1,10 @@
 """The part of `allot plan` that is about services."""
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from allotment.cli.service_text import move_text, say_scores
-from allotment.cli.tables import clipped, say_table
+from allotment.cli.service_text import move_text, nodes_text, say_scores
+from allotment.cli.tables import say_table
 from allotment.cli.text import counted, say
 from allotment.model.files import PlanFile
 from allotment.model.placing.occupancy import Occupancy
@@ -54,17 +52,13 @@ def services_report(plan: ServicePlan) -> dict[str, Any]:
     return report
 
 
-def _listed(nodes: Sequence[str]) -> str:
-    return clipped(",".join(node if count == 1 else f"{node}*{count}" for node, count in Counter(nodes).items()))
-
-
 def say_services(plan: ServicePlan) -> None:
     rows = [
         (
             name,
             f"{len(target.nodes)}/{target.wanted}",
-            _listed(target.nodes),
-            _listed(target.promoted),
+            nodes_text(target.nodes),
+            nodes_text(target.promoted),
             "; ".join(lack.message for lack in (target.unplaced, target.unpromoted) if lack),
         )
         for name, target in plan.targets.items()

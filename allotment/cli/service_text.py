@@ -1,12 +1,17 @@
-"""A service's score table and moves, as text."""
+"""A service's nodes, score table and moves, as text."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
-from allotment.cli.tables import say_table
+from allotment.cli.tables import clipped, say_table
 from allotment.cli.text import say
 from allotment.model.service_placing.plans import Move, ScoreRow
 
 MAX_ROWS = 30
+
+
+def nodes_text(nodes: Iterable[str]) -> str:
+    return clipped(",".join(node if count == 1 else f"{node}*{count}" for node, count in Counter(nodes).items()))
 
 
 def say_scores(scores: Sequence[ScoreRow]) -> None:

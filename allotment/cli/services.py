@@ -1,8 +1,7 @@
 """The commands for services and tickets."""
 
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +10,7 @@ import typer
 from allotment.cli.applied_services import POLL_PERIOD
 from allotment.cli.flags import Given, Json, connected
 from allotment.cli.reading import read_file
-from allotment.cli.service_text import move_text, say_scores
+from allotment.cli.service_text import move_text, nodes_text, say_scores
 from allotment.cli.tables import clipped, say_table
 from allotment.cli.text import counted, say, say_json, tell
 from allotment.client.services import Service
@@ -25,18 +24,14 @@ ServiceName = Annotated[str, typer.Argument(metavar="SERVICE", help="The service
 TicketName = Annotated[str, typer.Argument(metavar="TICKET", help="The ticket's name.")]
 
 
-def _nodes(nodes: Iterable[str]) -> str:
-    return clipped(",".join(node if count == 1 else f"{node}*{count}" for node, count in Counter(nodes).items()))
-
-
 def say_services(listed: Sequence[ServiceInfo]) -> None:
     rows = (
         (
             info.name,
             info.state,
             f"{len(info.nodes)}/{'?' if info.wanted is None else info.wanted}",
-            _nodes(info.nodes),
-            _nodes(info.promoted),
+            nodes_text(info.nodes),
+            nodes_text(info.promoted),
             None if info.state == "running" else clipped(info.message),
         )
         for info in listed
@@ -183,7 +178,7 @@ def tickets(given: Given, as_json: Json = False) -> None:
     rows = [(name, name in held, needed.get(name, [])) for name in sorted({*held, *needed})]
     if as_json:
         return say_json([dict(zip(("name", "held", "services"), row, strict=True)) for row in rows])
-    shown = ((name, "yes" if is_held else "no", _nodes(users)) for name, is_held, users in rows)
+    shown = ((name, "yes" if is_held else "no", nodes_text(users)) for name, is_held, users in rows)
     return say_table([("TICKET", "HELD", "SERVICES"), *shown]) if rows else say("no tickets")
 
 
