@@ -55,7 +55,7 @@ class CeleryRig:
     def __init__(self, cluster: Cluster, app: Any, with_allotment: bool, log_level: str) -> None:
         self._cluster, self._app = cluster, app
         self._redis = redis.Redis.from_url(cluster.url)
-        self._last: list[bytes] = []
+        self._queued: list[bytes] = []
         cluster.env["BENCHMARK_SCHEDULER"] = "allotment" if with_allotment else "celery"
         self._dispatcher = cluster.dispatcher(wait_for=None) if with_allotment else None
         self._workers = [self._start_worker(name, log_level) for name in NODES]
@@ -78,14 +78,14 @@ class CeleryRig:
         backend, task = self._app.backend, self._app.tasks[NOOP]
         backend.on_task_call = lambda producer, task_id: None
         backend.remove_pending_result = lambda result: result
-        self._last = [backend.get_key_for_task(task.delay().id) for _ in range(jobs)]
+        self._queued = [backend.get_key_for_task(task.delay().id) for _ in range(jobs)]
         del backend.on_task_call
 
     def drain(self) -> None:
         for worker in self._workers:
             worker.process.send_signal(signal.SIGCONT)
-        deadline = time.monotonic() + PATIENCE + len(self._last) / 10
-        for wanted in (self._last[-1:], self._last[-100:]):
+        deadline = time.monotonic() + PATIENCE + len(self._queued) / 10
+        for wanted in (self._queued[-1:], self._queued):
             while self._redis.exists(*wanted) < len(wanted):
                 assert time.monotonic() < deadline, "the backlog did not drain"
                 time.sleep(POLL)
