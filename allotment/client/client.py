@@ -93,7 +93,10 @@ class Client(ServiceCalls):
 
     def jobs(self, states: Collection[JobState | str] = (), limit: int | None = 100) -> list[JobInfo]:
         """List unfinished jobs in submission order, then finished ones, the latest first."""
-        return jobs.recent(self._store, [JobState(state) for state in states or JobState], limit)
+        names = [states] if isinstance(states, str) else list(states or JobState)
+        if unknown := [name for name in names if name not in list(JobState)]:
+            raise InvalidInput(f"unknown state {unknown[0]!r:.80}; the states are {', '.join(JobState)}")
+        return jobs.recent(self._store, [JobState(name) for name in names], limit)
 
     def submit_rollout(self, name: str, steps: Sequence[Mapping[str, Any]], **fields: Any) -> Rollout:
         """Launch steps over `targets`, an `inventory` or `on_nodes`. `fields` are those of a rollout in a file."""
