@@ -10,6 +10,7 @@ import typer
 
 from allotment.cli.flags import Given, split_names
 from allotment.cli.rollout_progress import describe, follow, say_recap
+from allotment.cli.stuck import warn_of_stuck_steps
 from allotment.cli.text import counted, say, tell
 from allotment.client.rollouts.launching import NewRollout, launch, new_rollout
 from allotment.model.errors import InvalidInput
@@ -60,6 +61,8 @@ class AppliedRollouts:
             for rollout, name in zip(self._rollouts, self._names, strict=True):
                 say(f"{rollout.id} {name}")
             tell(f"launched {counted(len(self._rollouts), 'rollout')}")
+        for rollout in self._rollouts:
+            warn_of_stuck_steps(rollout._store, rollout.id)
         if self._rollouts[0].why().reason == "no_dispatcher":
             tell("warning: no dispatcher is running, so nothing will start; start one with `allot dispatcher`")
 

@@ -1,18 +1,17 @@
 """The commands for rollouts: rollouts, pause, resume and confirm."""
 
-from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from allotment.cli import services
 from allotment.cli.flags import Given, Json, connected
+from allotment.cli.naming import rollout_named
 from allotment.cli.rollout_progress import describe, follow, position, say_recap
 from allotment.cli.tables import clipped, say_table, short_id, tally
-from allotment.cli.text import say, say_json
+from allotment.cli.text import say, say_json, tell
 from allotment.client.rollouts.handle import Rollout
 from allotment.model.errors import InvalidInput, UnknownJob
-from allotment.store import jobs
 from allotment.store import services as stored_services
 from allotment.store.rollouts import records
 
@@ -22,17 +21,8 @@ Resumable = Annotated[str, typer.Argument(metavar="ROLLOUT|SERVICE", help=f"{_HE
 
 
 def find_rollout(given: Given, text: str) -> Rollout | None:
-    """A job keeps its whole id, even if that is a rollout's name or the start of a rollout's id."""
-    try:
-        rollout = given.client.rollout(text)
-    except UnknownJob:
-        return None
-    with suppress(UnknownJob):
-        if (job_id := jobs.complete_id(given.store, text)) == text != rollout.id:
-            return None
-        if text not in (rollout.id, rollout.info().name):
-            raise InvalidInput(f"{text!r} starts the ids of both job {job_id} and rollout {rollout.id}")
-    return rollout
+    rollout_id = rollout_named(given.store, text)
+    return None if rollout_id is None else given.client.rollout(rollout_id)
 
 
 def explain_rollout(given: Given, text: str, as_json: bool) -> bool:
@@ -47,7 +37,7 @@ def rollouts(
     given: Given,
     which: Annotated[str | None, typer.Argument(metavar="[ROLLOUT]", help=_HELP)] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Follow it to its end; exit 1 unless it succeeds.")] = False,
-    limit: Annotated[int, typer.Option(min=1, help="List at most this many.")] = 100,
+    limit: Annotated[int, typer.Option(min=0, max=10**9, metavar="N", help="The most to list; 0 for all.")] = 100,
     as_json: Json = False,
 ) -> None:
     """List rollouts, or show where each target of one has got to."""
@@ -69,7 +59,10 @@ def rollouts(
 
 
 def _list(given: Given, limit: int, as_json: bool) -> None:
-    infos = records.recent(given.store, limit)
+    infos = records.recent(given.store, limit + 1 if limit else None)
+    if limit and infos[limit:]:
+        del infos[limit:]
+        tell(f"only the first {limit} are listed; --limit 0 lists all")
     if as_json:
         say_json(infos)
     elif infos:
