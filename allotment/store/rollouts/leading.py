@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from allotment.model.paging import pages
 from allotment.model.records import JobState
 from allotment.model.rollouts.progress import RolloutState
 from allotment.store.connection import milliseconds
@@ -37,20 +38,16 @@ def advance(
 
 
 def step_jobs(term: Term, task_ids: Sequence[str]) -> Iterator[tuple[str, StepJob | None]]:
-    for page in _pages(task_ids):
+    for page in pages(task_ids, BATCH_JOBS):
         for task_id, raw in zip(page, term.store.run("rollout_endings", {"task_ids": page}), strict=True):
             texts = [value.decode() for value in raw]
             yield task_id, StepJob(JobState(texts[0]), bool(texts[1]), *texts[2:]) if texts else None
 
 
 def withdraw(term: Term, job_ids: Sequence[str]) -> None:
-    for page in _pages(job_ids):
+    for page in pages(job_ids, BATCH_JOBS):
         term.run("rollout_withdraw", ids=page)
 
 
 def sweep(term: Term, retention: float) -> None:
     term.run("rollout_sweep", retention=milliseconds(retention), limit=SWEEP_BATCH)
-
-
-def _pages(ids: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (ids[start : start + BATCH_JOBS] for start in range(0, len(ids), BATCH_JOBS))
