@@ -21,7 +21,7 @@ from allotment.scheduler.monitoring.monitor import Monitor
 from allotment.scheduler.monitoring.picture import Picture, group_of
 from allotment.store import overview as stored
 from allotment.store import services
-from allotment.store.leading import TermOver
+from allotment.store.feed import TermOver
 from allotment.store.rollouts import records as rollouts
 
 REFRESH_PERIOD = 1.0
