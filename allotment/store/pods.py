@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Literal
 
 from allotment.model.container_groups import booking_of, stand_in_name
-from allotment.model.records import Booking, NodeSpec
+from allotment.model.records import Booking, Node, NodeSpec
 from allotment.store import decoding
 from allotment.store.connection import Store, without_none
 from allotment.store.leading import Term
@@ -50,8 +50,11 @@ def cluster_id(store: Store) -> str:
         return str(client.pipeline().setnx(key, secrets.token_hex(8)).get(key).execute()[1].decode())
 
 
-def set_stand_in(term: Term, group: str, spec: NodeSpec | None, problem: str = "") -> None:
-    term.run("stand_in", name=stand_in_name(group), group=group, spec=spec and spec.to_json(), problem=problem or None)
+def set_stand_in(term: Term, group: str, spec: NodeSpec | None, problem: str = "") -> Node | None:
+    """Return it as it now is."""
+    name, stated = stand_in_name(group), spec and spec.to_json()
+    stored = term.run("stand_in", name=name, group=group, spec=stated, problem=problem or None)
+    return decoding.node(decoding.fields_of(stored)) if stored else None
 
 
 def give_back(term: Term, setbacks: Sequence[Setback]) -> list[Setback]:

@@ -53,7 +53,10 @@ class ContainerGroups(Controller):
         if self._link:
             self._call_kubernetes(self._link, steps, now)
         for group, (spec, problem) in keeper.stand_in_changes(now).items():
-            pods.set_stand_in(self.context.term, group, spec, problem)
+            # Its event would come a cycle later, too late for a job that came with the group and may not wait.
+            if stand_in := pods.set_stand_in(self.context.term, group, spec, problem):
+                self.context.engine.apply([stand_in])
+                self.context.engine.refresh()
         if keeper.wants_chores(now):
             keeper.consider_chores(pods.stranded_chores(self.context.store, keeper.groups), now)
 

@@ -1,6 +1,7 @@
 -- Adds or changes the node that stands in for a container group, or removes it. It has no lease to renew.
 -- Input: term, name, group, spec (absent to remove it), problem (why it takes no jobs).
--- Result: 1, or nothing if the term is over. Events: node, or node-removed, released and waiting.
+-- Result: the node's fields, which are none once it is removed; nothing if the term is over.
+-- Events: node, or node-removed, released and waiting.
 -- @include leader nodes
 if not current_leader() then return nil end
 local node = read_node(input.name)
@@ -17,4 +18,4 @@ elseif node then
   redis.call('DEL', key('pod-tasks', input.group))
   forget_node(node.name)
 end
-return 1
+return redis.call('HGETALL', key('node', input.name))
