@@ -11,10 +11,11 @@ from dataclasses import dataclass
 import pytest
 from celery import chord
 from celery.exceptions import TaskRevokedError
+from kubernetes.config import incluster_config
 
 from allotment import JobFailed
 from allotment.scheduler.pods import link
-from allotment.scheduler.pods.news import Answer, Answered, Listed, Pod, Removed
+from allotment.scheduler.pods.news import Answer, Answered, Listed, Outage, Pod, Removed
 from tests.api_server import ApiServer
 from tests.harness import APP, PATIENCE, Cluster, is_alive, wait_until
 from tests.kubelet import Kubelet
@@ -44,11 +45,11 @@ class Site:
         flags = ("--pod-namespace", self.namespace, "--kubeconfig", str(kubeconfig))
         return self.cluster.dispatcher(*flags, env={"no_proxy": "*"}, **options)
 
-    def apply(self, name=GROUP, container=None, pods=None, **group):
+    def apply(self, name=GROUP, container=None, pods=None, jobs=(), **group):
         env = [{"name": "ALLOTMENT_URL", "valueFrom": {"secretKeyRef": {"name": "redis", "key": "url"}}}]
         template = {"spec": {"containers": [{"name": "job", "image": "app", "env": env} | (container or {})]}}
         group["pods"] = {"app": APP, "allow_commands": True, "template": template} | (pods or {})
-        self.apply_file({"groups": {name: group}})
+        self.apply_file({"groups": {name: group}, "jobs": jobs})
 
     def apply_file(self, document):
         applied = self.cluster.allot("apply", "-", input=json.dumps(document))
@@ -354,31 +355,99 @@ def test_placement_goes_on_while_kubernetes_is_down(make_site):
     site.wait_until_clean(["n1", f"pods:{GROUP}"])
 
 
-def test_the_link_lists_in_pages_follows_across_watches_and_leaves_no_thread(make_site, monkeypatch):
-    site, heard = make_site(automatic=False), []
+def test_a_job_that_may_not_wait_runs_when_it_is_applied_with_its_group(make_site):
+    site = make_site()
+    site.dispatcher()
+    site.apply(jobs=[{"id": "now", "command": ["true"], "groups": [GROUP], "queue_timeout": 0}])
+    job = site.cluster.client.job("now")
+    job.result(PATIENCE)
+    assert job.info().group == GROUP
+
+
+def bare_pod(name, **spec):
+    spec["containers"] = [{"name": "job", "image": "app"}]
+    return {"metadata": {"name": name, "labels": {"allotment/cluster": "c1"}}, "spec": spec}
+
+
+class Listener:
+    """A link of the cluster c1, and all that it has told."""
+
+    def __init__(self, namespace, kubeconfig):
+        self.link = link.Link(lambda: link.api_client(kubeconfig), namespace, "c1", lambda: None)
+        self.heard = []
+
+    def wait_for(self, news, times=1):
+        wait_until(lambda: self.heard.extend(self.link.take_news()) or self.heard.count(news) >= times, news)
+
+
+@pytest.fixture
+def listen(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
+    with contextlib.ExitStack() as stack:
+
+        def listen(site, in_cluster=False):
+            kubeconfig = None if in_cluster else str(site.api.kubeconfig_for(site.namespace, "dispatcher"))
+            listener = Listener(site.namespace, kubeconfig)
+            stack.callback(listener.link.close)
+            return listener
+
+        yield listen
+
+
+def test_the_link_lists_in_pages_follows_across_watches_and_leaves_no_thread(make_site, listen, monkeypatch):
+    site = make_site(automatic=False)
     monkeypatch.setattr(link, "LIST_PAGE", 2)
     monkeypatch.setattr(link, "WATCH_SECONDS", 1)
-
-    def pod(name):
-        spec = {"containers": [{"name": "job", "image": "app"}]}
-        return {"metadata": {"name": name, "labels": {"allotment/cluster": "c1"}}, "spec": spec}
-
-    def wait_for(news):
-        wait_until(lambda: heard.extend(line.take_news()) or news in heard, news)
-
     for name in "abcde":
-        site.api.request("POST", f"/api/v1/namespaces/{site.namespace}/pods", pod(name))
-    kubeconfig = str(site.api.kubeconfig_for(site.namespace, "dispatcher"))
-    line = link.Link(lambda: link.api_client(kubeconfig), site.namespace, "c1", lambda: None)
-    with contextlib.closing(line):
-        wait_for(Listed([Pod(name, "") for name in "abcde"]))
-        first_watch = line._watch
-        wait_until(lambda: line._watch is not first_watch, "the watch to be renewed")
-        line.create(pod("a"))
-        wait_for(Answered("a", Answer.CREATED))
-        line.delete("missing")
-        line.delete("b")
-        wait_for(Removed(Pod("b", "", deleting=True)))
+        site.api.request("POST", f"/api/v1/namespaces/{site.namespace}/pods", bare_pod(name))
+    listener = listen(site)
+    line = listener.link
+    listener.wait_for(Listed([Pod(name, "") for name in "abcde"]))
+    first_watch = line._watch
+    wait_until(lambda: line._watch is not first_watch, "the watch to be renewed")
+    line.create(bare_pod("a"))
+    listener.wait_for(Answered("a", Answer.CREATED))
+    line.delete("missing")
+    line.delete("b")
+    listener.wait_for(Removed(Pod("b", "", deleting=True)))
+    line.close()
     wait_until(lambda: all(thread.name != "allotment-kubernetes" for thread in threading.enumerate()), "its threads")
-    assert {type(news) for news in heard[1:]} <= {Answered, Pod, Removed}
+    assert {type(news) for news in listener.heard[1:]} <= {Answered, Pod, Removed}
+
+
+def test_a_watch_from_too_long_ago_is_followed_by_a_new_list_and_is_no_outage(make_site, listen, monkeypatch):
+    open_watch, stale = link.Link._open_watch, ["1"]
+    monkeypatch.setattr(link.Link, "_open_watch", lambda self, at: open_watch(self, stale.pop() if stale else at))
+    listener = listen(make_site(automatic=False))
+    listener.wait_for(Listed([]), times=2)
+    listener.link.create(bare_pod("a"))
+    listener.wait_for(Pod("a", ""))
+    assert Outage not in map(type, listener.heard)
+
+
+def test_a_pod_with_no_job_does_not_get_the_days_that_its_template_allows_for_a_drain(make_site, listen):
+    site = make_site(automatic=False)
+    site.kubelet.__exit__()  # It would remove the pod at once.
+    listener = listen(site)
+    listener.wait_for(Listed([]))
+    listener.link.create(bare_pod("hung", nodeName="machine", terminationGracePeriodSeconds=86400))
+    listener.wait_for(Pod("hung", ""))
+    listener.link.delete("hung")
+    listener.wait_for(Pod("hung", "", deleting=True))
+    pod = site.api.request("GET", f"/api/v1/namespaces/{site.namespace}/pods/hung")
+    assert pod["metadata"]["deletionGracePeriodSeconds"] == link.DELETION_GRACE
+
+
+def test_the_link_logs_in_as_in_a_pod(make_site, listen, monkeypatch, tmp_path):
+    site = make_site(automatic=False)
+    config = json.loads(site.api.kubeconfig_for(site.namespace, "dispatcher").read_text())
+    (tmp_path / "token").write_text(config["users"][0]["user"]["token"])
+    certificate = config["clusters"][0]["cluster"]["certificate-authority"]
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", certificate)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(site.api.port))
+    listener = listen(site, in_cluster=True)
+    listener.wait_for(Listed([]))
+    listener.link.create(bare_pod("a"))
+    listener.wait_for(Answered("a", Answer.CREATED))

@@ -17,6 +17,9 @@ CALL_TIMEOUT = 30
 WATCH_SECONDS = 60  # A watch is renewed this often, which is how a silently dead connection is found.
 LIST_PAGE = 500
 LONGEST_PAUSE = 8.0
+# A pod is deleted only when it has no job left to drain. One that hangs must not hold its requests for the
+# template's grace period, which may be days.
+DELETION_GRACE = 60
 _GONE = 410
 
 
@@ -113,7 +116,7 @@ class Link:
 
     def _delete(self, name: str) -> None:
         try:
-            response = self._send("DELETE", f"{self._path}/{name}", {})
+            response = self._send("DELETE", f"{self._path}/{name}", {"gracePeriodSeconds": str(DELETION_GRACE)})
             if response.status != 404:
                 _accepted(response)
             response.drain_conn()
