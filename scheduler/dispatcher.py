@@ -24,6 +24,7 @@ from allotment.store.leading import Candidate, Term
 
 PAUSE_AFTER_ERROR = 0.2
 # While another thread computes, a cycle waits this long for the interpreter after each of its calls to Redis.
+# `allot top` and container groups start such threads even with no metrics port. With none waiting, it costs nothing.
 THREAD_SWITCH_INTERVAL = 0.0005
 
 

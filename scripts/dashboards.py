@@ -109,7 +109,7 @@ FULLNESS = colours("green", (0.8, "yellow"), (0.95, "red"))
 WAITING = f"allotment_jobs_waiting{{{GROUP}}}"
 # These jobs wait because they asked to.
 HELD_UP = f'{GROUP}, reason!~"delayed|prerequisite"'
-STUCK = f'{GROUP}, reason=~"infeasible|unregistered"'
+STUCK = f'{GROUP}, reason=~"infeasible|unregistered|no_nodes"'
 # Zero while there is a leader, and no data while there is none.
 OR_ZERO = " or 0 * max(allotment_nodes)"
 

@@ -1,6 +1,8 @@
 """Read a metrics port, and run a real Prometheus against a cluster."""
 
+import contextlib
 import json
+import socket
 import subprocess
 import urllib.error
 import urllib.parse
@@ -40,9 +42,16 @@ def promtool(*arguments, **options):
 class Port:
     """A free port for one server's metrics."""
 
-    def __init__(self):
-        self.number = free_port()
+    def __init__(self, number=None):
+        self.number = number or free_port()
         self.flags = ("--metrics-port", str(self.number))
+
+    @classmethod
+    def two_in_a_row(cls):
+        while True:
+            first = free_port()
+            with contextlib.suppress(OSError, OverflowError), socket.create_server(("127.0.0.1", first + 1)):
+                return cls(first), cls(first + 1)
 
     def text(self):
         return get(self.number, "/metrics")[1]

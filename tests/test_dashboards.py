@@ -120,3 +120,9 @@ def test_prometheus_scrapes_a_live_cluster_and_every_query_returns_data(cluster)
     wait_until(lambda: prometheus.values("count(allotment_leader)") == [1])
     wait_until(lambda: {query: prometheus.values(query) for query in facts} == facts)
     assert standby.total("service_promotions_total") == 0
+
+
+def test_the_overview_calls_the_same_jobs_stuck_as_the_alert_does():
+    panels = DASHBOARDS["overview"]["panels"]
+    (stuck,) = (panel["targets"][0]["expr"] for panel in panels if panel["title"] == "Stuck jobs")
+    assert re.search('reason=~"[^"]*"', RULES["AllotmentJobsCannotRun"]["expr"])[0] in stuck

@@ -23,7 +23,7 @@ from allotment.scheduler.monitoring import gauges
 from allotment.scheduler.monitoring.labels import MAX_VALUES, OTHER, Vocabulary
 from allotment.scheduler.monitoring.monitor import STUCK_AFTER, Monitor
 from allotment.scheduler.monitoring.tallies import Tallies
-from tests.harness import ALLOT, PATIENCE, Cluster, wait_until
+from tests.harness import ALLOT, PATIENCE, ROOT, Cluster, Server, clean_environment, wait_until
 from tests.scraping import Port, get, samples
 from tests.servers import dead_port
 
@@ -102,6 +102,24 @@ def test_outcomes_waits_run_times_and_lost_attempts_are_counted(watched):
     assert leader.total("job_run_seconds_bucket", task="work", le="0.1") == 0
     assert leader.total("job_wait_seconds_count", group="cpu") == before + 1
     assert all(leader.total("cycle_seconds_sum", phase=phase) > 0 for phase in ("events", "plan", "commit"))
+
+
+def test_jobs_that_a_node_starts_by_succession_are_counted_once(watched):
+    client, leader = watched.client, watched.leader
+    before = leader.total("job_wait_seconds_count", group="cpu") or 0
+    done = leader.total("job_run_seconds_count", task="echo") or 0
+
+    def any_by_succession():
+        jobs.extend(batch := client.map("echo", range(60), groups="cpu"))
+        assert len(list(allotment.as_completed(batch, PATIENCE))) == len(batch)
+        with client._store.redis() as redis:
+            return any(b"succession" in redis.hget(client._store.key("job", job.id), "choice") for job in batch)
+
+    jobs = []
+    wait_until(any_by_succession, "a succession")
+    leader.wait_for("job_run_seconds_count", done + len(jobs), task="echo")
+    assert leader.total("job_wait_seconds_count", group="cpu") == before + len(jobs)
+    assert (client.demand()["cpu"].waiting, client.demand()["cpu"].idle) == (0, ("a", "b"))
 
 
 def test_a_node_reports_what_is_booked_and_what_is_used(watched):
@@ -193,6 +211,19 @@ def test_an_outage_of_redis_or_a_drain_fails_readiness_but_never_liveness(cluste
     assert of_node.status("/healthz") == 200
     cluster.open_gate("long")
     assert job.result(PATIENCE) == 1
+
+
+@pytest.mark.full
+def test_dev_gives_its_port_to_the_dispatcher_and_the_next_to_the_node(tmp_path):
+    of_dispatcher, of_node = Port.two_in_a_row()
+    command = [ALLOT, "dev", "-A", "media", "--capacity", "cpu=3", *of_dispatcher.flags]
+    dev = Server(command, tmp_path / "dev.log", clean_environment() | {"TMPDIR": str(tmp_path)}, ROOT / "examples")
+    try:
+        dev.wait_for_log("export ALLOTMENT_URL")
+        of_dispatcher.wait_for("capacity", 3, resource="cpu")
+        assert (of_node.total("node_capacity", resource="cpu"), of_node.total("leader")) == (3, None)
+    finally:
+        dev.kill()
 
 
 def test_a_leader_whose_lease_has_run_out_serves_no_gauges_and_a_stuck_one_is_unhealthy():

@@ -76,9 +76,9 @@ class Observer(Controller):
 
     def placed(self, placements: Sequence[Placement]) -> None:
         if self._monitor.serving:
-            now, label = self.context.now(), self._monitor.groups.label
             for placement in placements:
-                self._tallies.waits.observe(label(group_of(placement.job)), now - placement.job.ready_at)
+                job, placed_at = placement.job, placement.booking.placed_at
+                self._tallies.waits.observe(self._monitor.groups.label(group_of(job)), placed_at - job.ready_at)
 
     def timed(self, phase: str, seconds: float) -> None:
         if self._monitor.serving:
