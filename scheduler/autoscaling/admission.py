@@ -51,7 +51,7 @@ class Admission:
                 self._left.setdefault(("limit", key), places_left(cluster, key))
                 cost["limit", key] += 1
             # A rate allows a second's worth of starts. What it has let start before is counted as running.
-            for name, rate in rates_of(cluster.config, job).items():
+            for name, rate in rates_of(cluster, job).items():
                 self._left.setdefault(("rate", name), math.ceil(rate))
                 cost["rate", name] = 1
             for resource in cluster.quotas.get(job.spec.tenant, {}).keys() & job.spec.needs:

@@ -40,7 +40,7 @@ def _is_beyond_help(queued: Queued, cluster: Occupancy, now: float) -> bool:
         case "limit":
             return any(places_left(cluster, key) <= 0 for key in job.spec.limits)
         case "rate":
-            return bool(rates_of(cluster.config, job))
+            return bool(rates_of(cluster, job))
     return job.ready_at > now or bool(job.spec.gang and not (job.gang and job.gang.quorum == queued.count))
 
 
