@@ -51,7 +51,7 @@ def _find(given: Given, texts: list[str]) -> list[Work]:
 def cancel(
     given: Given, ids: Annotated[list[str], typer.Argument(metavar="ID...", help=_IDS_HELP)], as_json: Json = False
 ) -> None:
-    """Cancel jobs or workflows. A running one is stopped, with all of its processes."""
+    """Cancel jobs, workflows or rollouts. A running job is stopped, with all of its processes."""
     outcomes = [(job.id, job.cancel(), job.state) for job in _find(given, ids)]
     if as_json:
         say_json([{"id": job_id, "cancelled": changed, "state": state} for job_id, changed, state in outcomes])
@@ -70,7 +70,7 @@ def retry(
     failed: Annotated[bool, typer.Option("--failed", help="Every failed job.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Run failed jobs again, with all of their attempts, or a workflow from its failed jobs."""
+    """Run failed jobs again, with all of their attempts, or what failed of a workflow or a rollout."""
     if bool(ids) == failed:
         raise InvalidInput("give either ids or --failed")
     retried = _retry_named(given, ids) if ids else _retry_all(given)

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from itertools import islice
 
 from allotment.cli.text import counted, tell
+from allotment.model.paging import pages
 from allotment.model.placing.explain import explain_waiting
 from allotment.model.prerequisites import APPROVAL, WORKFLOW
 from allotment.model.records import JobState, WaitingJob
@@ -22,8 +23,8 @@ def warn_of_stuck_jobs(store: Store, job_ids: Sequence[str], expect_whole_gangs:
     explained: dict[Hashable, Explanation] = {}
     unformed: dict[str, WaitingJob] = {}
     stuck = 0
-    for start in range(0, len(job_ids), jobs.PAGE):
-        for fields in jobs.read_many(store, [job_id.encode() for job_id in job_ids[start : start + jobs.PAGE]]):
+    for page in pages(job_ids, jobs.PAGE):
+        for fields in jobs.read_many(store, [job_id.encode() for job_id in page]):
             if fields["state"] != JobState.WAITING or fields["task"] in (WORKFLOW, APPROVAL):
                 continue
             job = decoding.waiting_job(fields)

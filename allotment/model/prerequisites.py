@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field
 
+from allotment.model.listing import some_of
 from allotment.model.validation import Strict, Text, listed, lowered
 
 # The task names of the two kinds of job that never go to a node.
@@ -139,6 +139,4 @@ class Tally:
         return bool(self.cause) if self._join == "all" else not (self.pending or self._lets_run)
 
     def awaited(self) -> str:
-        labels = [edges[0].label for edges in islice(self.pending.values(), MAX_NAMED)]
-        more = f" and {len(self.pending) - MAX_NAMED} more" if len(self.pending) > MAX_NAMED else ""
-        return f"{'job' if len(labels) == 1 else 'jobs'} {', '.join(labels)}{more}"
+        return some_of("job", (edges[0].label for edges in self.pending.values()), len(self.pending), MAX_NAMED)

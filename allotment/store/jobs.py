@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from allotment.model.errors import InvalidInput, Unavailable, UnknownJob
+from allotment.model.paging import pages
 from allotment.model.payload import Blob
 from allotment.model.prerequisites import WORKFLOW, Awaited
 from allotment.model.records import JobState, WaitingJob
@@ -194,8 +195,8 @@ def _reopen(store: Store, job_id: str, script: str, fields: dict[str, object]) -
 
 def watch(store: Store, task_ids: Sequence[str], inbox: str) -> list[str]:
     """Ask to be told in `inbox` when these tasks finish. Return those that need no waiting."""
-    pages = (task_ids[start : start + PAGE] for start in range(0, len(task_ids), PAGE))
-    return [ready.decode() for page in pages for ready in store.run("watch", {"task_ids": page, "inbox": inbox})]
+    answers = (store.run("watch", {"task_ids": page, "inbox": inbox}) for page in pages(task_ids, PAGE))
+    return [ready.decode() for answer in answers for ready in answer]
 
 
 def output(store: Store, job_id: str, follow: bool) -> Iterator[bytes]:
