@@ -36,6 +36,8 @@ def test_apply_replaces_and_removes_groups_and_leaves_the_rest(cluster):
     assert "job 'x'" in refused(cluster, 2, "apply", "-", input="groups: {c: null}\njobs: [{name: x}]")
     config = read_config(cluster.client._store)
     assert config.model_dump(exclude_none=True) == {
+        "tenants": {},
+        "limits": {},
         "policy": "pack",
         "control_cost": {"slots": "1"},
         "groups": {"a": {"max_jobs": 3}, "c": {}},

@@ -14,6 +14,8 @@ from tests.harness import ROOT
 
 PUBLISHED = (ROOT / "docs/allotment.schema.json").read_text()
 VALIDATOR = jsonschema.Draft7Validator(json.loads(PUBLISHED))
+# values.yaml is for the Helm chart.
+EXAMPLES = [path for path in sorted(ROOT.glob("examples/*.yaml")) if path.name != "values.yaml"]
 
 
 def test_the_schema_is_current_and_valid():
@@ -24,7 +26,7 @@ def test_the_schema_is_current_and_valid():
 @pytest.mark.parametrize(
     "content",
     [
-        *(pytest.param(path.read_text(), id=path.name) for path in sorted(ROOT.glob("examples/*.yaml"))),
+        *(pytest.param(path.read_text(), id=path.name) for path in EXAMPLES),
         "policy: Pack\ncontrol_cost: {slots: 1}\ngroups: {a: {}, b: null, c: {min_percent: 50%, members: n1}}",
         "jobs: [{needs: {cpu: 500m, memory: 8GiB, disk: 8 gb, gpu: 0.5, licence: null}, timeout: 5m, priority: '3'}]",
         "jobs: [{name: 7, groups: gpu, nodes: [a, b], queue_timeout: 0, oversize: 'True', command: [sleep, 1]}]",
