@@ -6,7 +6,8 @@ from itertools import pairwise
 import pytest
 
 import allotment
-from allotment.store import graph_limits, submission
+from allotment.model.config import Policy
+from allotment.store import graph_limits, leading, submission
 from tests.harness import Cluster
 
 
@@ -92,3 +93,19 @@ def test_the_messages_of_one_workflow_share_max_payload(cluster, monkeypatch):
         with pytest.raises(ValueError, match=r"messages of workflow big are .* over max_payload"):
             client.submit_workflow("big", jobs)
         assert (client.jobs(), len(client.submit_many(jobs))) == ([], 3)
+
+
+def test_a_sweep_counts_the_members_of_the_workflows_that_it_deletes(client, monkeypatch):
+    monkeypatch.setattr(leading, "SWEEP_BATCH", 20)
+    term = leading.Candidate(client._store, "test", 600, Policy.FIT).try_to_lead()
+    members = [{"name": f"j{number}", "approval": True} for number in range(20)]
+    runs = [client.submit_workflow("w", members) for _ in range(3)]
+    for run in runs:
+        run.cancel()
+    with client._store.redis() as redis:  # As when the members have been passed over, and the runs come up together.
+        redis.zadd(client._store.key("finished"), {run.id: 0 for run in runs})
+    assert term.sweep(0)
+    assert len(client.workflows()) == 2
+    while term.sweep(0):
+        pass
+    assert not client.jobs()

@@ -1,8 +1,11 @@
 -- Deletes jobs that finished, and nodes that were lost, longer ago than the retention.
--- Input: term, retention, limit. Result: how many jobs it looked at, or nothing if the term is over.
+-- Input: term, retention, limit.
+-- Result: how many jobs it looked at, or `limit` if more may be due, or nothing if the term is over.
 -- @include leader nodes
 if not current_leader() then return nil end
 local cutoff = now - input.retention
+-- The members of a workflow count too, as deleting it writes to each of them.
+local members_seen = 0
 
 local function sharing_of(task_id)
   local stored = redis.call('HGET', key('shared-tasks'), task_id)
@@ -29,6 +32,7 @@ local function forget_workflow(workflow)
   redis.call('ZREM', key('workflows'), workflow.id)
   redis.call('SREM', key('live-owners'), 'workflow:' .. workflow.id)
   for _, edge in ipairs(cjson.decode(workflow.after).members) do
+    members_seen = members_seen + 1
     for _, id in ipairs(redis.call('LRANGE', key('task', edge[1]), 0, -1)) do
       local is_own = redis.call('HEXISTS', key('job', id), 'owner') == 1
       if is_own then redis.call('ZADD', key('finished'), 'XX', cutoff, id) end
@@ -77,6 +81,7 @@ for _, id in ipairs(ids) do
   local kept = awaits_settling or leads_on or owned
     or is_needed(job.task_id) or (job.answers and is_needed(job.answers))
   if kept then redis.call('ZADD', key('finished'), now, id) else delete(job) end
+  if members_seen >= input.limit then return input.limit end
 end
 
 for _, name in ipairs(redis.call('ZRANGEBYSCORE', key('lost-nodes'), '-inf', cutoff)) do forget_node(name) end
