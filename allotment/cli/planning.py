@@ -9,7 +9,7 @@ import typer
 from allotment.cli.flags import Given, Json, connected
 from allotment.cli.reading import read_file
 from allotment.cli.tables import say_table, short_id, tally
-from allotment.cli.text import counted, say, say_json
+from allotment.cli.text import counted, say, say_json, tell
 from allotment.model.config import Policy
 from allotment.model.files import PlanFile, read_plan_file
 from allotment.model.placing.occupancy import Occupancy
@@ -39,6 +39,8 @@ def plan(
     from allotment.scheduler.planning import plan_once
 
     file = None if path is None else read_file(path, read_plan_file)
+    if file and "rollouts" in file.sections:
+        tell("warning: the file's rollouts are not planned")
     names: dict[str, str] = {}
     if file and file.nodes is not None:
         scenario, policy = scenario_of(file, Occupancy(), registry=None), Policy.FIT
