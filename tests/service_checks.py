@@ -19,9 +19,9 @@ def noting(event, then="true"):
     return ["sh", "-c", f"{_NOTE}; {then}", event]
 
 
-def start_nodes(cluster, names, **options):
+def start_nodes(cluster, names, capacity="cpu=2", **options):
     servers = {
-        name: cluster.node(name, "cpu=2", "--allow-commands", app=APP, wait=False, env=options.get(name))
+        name: cluster.node(name, capacity, "--allow-commands", app=APP, wait=False, env=options.get(name))
         for name in names
     }
     for server in servers.values():

@@ -146,6 +146,18 @@ def test_replicas_that_only_prefer_other_nodes_move_one_at_a_time():
     assert (min(healthy), world.on("web")) == (2, ["d", "e", "f"])
 
 
+def test_replicas_kept_apart_from_standbys_leave_the_promoted_node_one_at_a_time():
+    world = World(["a", "b", "c"])
+    world.apply("db", replicas=2, nodes=["a", "b"], promotion={"avoid_nodes": "b"})
+    web = {"replicas": 2, "colocate": {"with": "db", "with_role": "unpromoted", "rule": "apart"}}
+    world.apply("web", nodes="a", **web)
+    world.settle()
+    world.apply("web", nodes="c", **web)
+    healthy = []
+    world.settle(lambda: healthy.append(len(world.on("web"))))
+    assert (min(healthy), world.on("web")) == (1, ["c", "c"])
+
+
 def test_a_service_starts_only_once_what_it_must_be_apart_from_has_left():
     world = World(["a", "b"])
     world.apply("db", nodes="a")

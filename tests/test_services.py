@@ -13,7 +13,7 @@ from allotment.scheduler.controllers.services import ServiceController
 from allotment.scheduler.leader import Leader
 from allotment.scheduler.publisher import Publisher
 from allotment.store.leading import Candidate
-from tests.harness import PATIENCE, Cluster, is_alive, wait_until
+from tests.harness import PATIENCE, ROOT, Cluster, is_alive, wait_until
 from tests.service_checks import assert_one_at_a_time, noting, start_nodes, wait_for, wait_for_act
 
 NODES = ["n1", "n2", "n3"]
@@ -24,7 +24,7 @@ QUICK = {"restart": {"backoff": 0.05}, "update": {"settle": 0.3}}
 def shared(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("services"), kill_grace=1) as cluster:
         cluster.leader = cluster.dispatcher(wait_for=None)
-        start_nodes(cluster, NODES)
+        start_nodes(cluster, NODES, "cpu=2,gpu=2")
         cluster.leader.wait_for_log("leading")
         yield cluster
 
@@ -230,6 +230,63 @@ def test_a_move_holds_against_preferences_and_leaves_no_rule(live):
     assert service.why().moves == ()
     live.client.job(moved.replicas[0].id).cancel()
     wait_for(service, nodes=["n1"])
+
+
+def test_a_second_move_does_not_undo_the_first(live):
+    service = serve(live, "pair", replicas=2, prefer=[{"node": "n1", "score": 50}, {"node": "n2", "score": 20}])
+    wait_for(service, nodes=["n1", "n2"])
+    service.move("n1", "n3")
+    first = ids(wait_for(service, nodes=["n2", "n3"]))["n3"]
+    assert service.move("n2", "n1") == "n1"
+    assert ids(wait_for(service, nodes=["n1", "n3"]))["n3"] == first
+    service.move("n1", "n2")
+    assert ids(wait_for(service, nodes=["n2", "n3"]))["n3"] == first
+
+
+def test_a_command_on_a_gpu_is_restarted_when_its_check_fails(live):
+    check = ["sh", "-c", 'if [ -e "$TEST_FOLDER/sick-model-$ALLOT_NODE" ]; then echo no answer; exit 3; fi']
+    service = live.client.apply_service(
+        "model",
+        command=noting("up", 'echo "$CUDA_VISIBLE_DEVICES" >> "$TEST_FOLDER/devices"; exec sleep 600'),
+        replicas=2,
+        nodes="n1",
+        needs={"gpu": 0.75},
+        health={"command": check, "every": 0.1, "failures": 2},
+        **QUICK,
+    )
+    first, devices = wait_for(service).replicas[0], live.folder / "devices"
+    wait_until(lambda: devices.exists() and sorted(devices.read_text().split()) == ["0", "1"])
+    sick = steer(live, "sick", "model", "n1")
+    wait_until(lambda: live.client.job(first.id).info().reason == "unhealthy")
+    assert live.client.job(first.id).info().message.endswith("exit status 3: no answer")
+    sick.unlink()
+    wait_for(service, nodes=["n1", "n1"])
+
+
+@pytest.mark.full
+def test_the_example_runs(live):
+    assert live.allot("apply", ROOT / "examples/service.yaml", "--wait").returncode == 0
+    assert live.client.service("proxy").info().nodes == live.client.service("db").info().promoted != []
+
+
+def test_revoking_with_no_dispatcher_warns_that_nothing_steps_down(tmp_path):
+    with Cluster(tmp_path) as leaderless:
+        serve(leaderless, "db", promotion={"ticket": "site"})
+        assert "no replica will start, stop or be demoted" in leaderless.allot("revoke", "site").stderr
+
+
+def test_simulated_jobs_get_only_the_room_that_replicas_leave(live):
+    (path := live.folder / "simulated.json").write_text(
+        json.dumps(
+            {
+                "nodes": [{"name": "a", "capacity": {"cpu": 4}}],
+                "services": [{"name": "agent", "replicas": "all", "needs": {"cpu": 3}}],
+                "jobs": [{"name": name, "needs": {"cpu": 1}, "duration": 5} for name in ("one", "two")],
+            }
+        )
+    )
+    jobs = json.loads(live.allot("simulate", path, "--json").stdout)["jobs"]
+    assert {name: job["started"] for name, job in jobs.items()} == {"one": 0, "two": 5}
 
 
 def test_an_unmanaged_service_is_left_alone_until_it_is_managed_again(live):

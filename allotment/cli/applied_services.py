@@ -11,6 +11,7 @@ from allotment.client.services import new_services
 from allotment.model.files import JobFile
 from allotment.model.services.views import ServiceInfo, service_info
 from allotment.store import cluster, services
+from allotment.store.connection import Store
 
 POLL_PERIOD = 0.2
 _UNDER_WAY = ("starting", "updating")
@@ -22,6 +23,15 @@ def prepare_services(given: Given, file: JobFile) -> Callable[[], "AppliedServic
     if not definitions and not file.tickets:
         return None
     return partial(AppliedServices, given, new_services(given.store, definitions, places), file.tickets)
+
+
+def warn_if_leaderless(store: Store) -> None:
+    """Whoever revokes a ticket may go on to grant it elsewhere, and must know that nothing has stepped down."""
+    if not cluster.leader(store):
+        tell(
+            "warning: no dispatcher is running, so no replica will start, stop or be demoted; "
+            "start one with `allot dispatcher`"
+        )
 
 
 class AppliedServices:
@@ -37,8 +47,7 @@ class AppliedServices:
                 say(f"ticket {ticket} is {'granted' if held else 'revoked'}")
             for name, verdict in self._verdicts.items():
                 say(f"service {name} {verdict}")
-        if self._verdicts and not cluster.leader(self._store):
-            tell("warning: no dispatcher is running, so no replica will start; start one with `allot dispatcher`")
+        warn_if_leaderless(self._store)
 
     def wait(self, as_json: bool) -> bool:
         """Return once each service has come to rest, or has met something that it cannot get past at once."""

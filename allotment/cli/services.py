@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from allotment.cli.applied_services import POLL_PERIOD
+from allotment.cli.applied_services import POLL_PERIOD, warn_if_leaderless
 from allotment.cli.flags import Given, Json, connected
 from allotment.cli.reading import read_file
 from allotment.cli.service_text import move_text, nodes_text, say_scores
@@ -85,6 +85,7 @@ def services(given: Given, as_json: Json = False) -> None:
 def _control(given: Given, name: str, action: Callable[[Service], str | None], done: str, as_json: bool) -> None:
     service = given.client.service(name)
     detail = action(service)
+    warn_if_leaderless(given.store)
     return say_json(service.info()) if as_json else say(f"service {name} {done}{detail or ''}")
 
 
@@ -140,6 +141,7 @@ def delete(
     doomed = {service.name: service for text in names for service in _named_by(given, text)}
     for service in doomed.values():
         service.delete()
+    warn_if_leaderless(given.store)
     while wait and stored.read(given.store, doomed):
         time.sleep(POLL_PERIOD)
     if as_json:
@@ -185,6 +187,8 @@ def tickets(given: Given, as_json: Json = False) -> None:
 def _report_ticket(given: Given, ticket: str, held: bool, as_json: bool) -> None:
     if ticket not in (needed := _needed_tickets(given)):
         tell(f"warning: no service needs the ticket {ticket}{suggestion(ticket, needed)}")
+    else:
+        warn_if_leaderless(given.store)
     if as_json:
         return say_json({"name": ticket, "held": held, "services": needed.get(ticket, [])})
     return say(f"ticket {ticket} is {'granted' if held else 'revoked'}")

@@ -128,8 +128,10 @@ def _relocation(
         raise InvalidInput(f"the replica is on {source} already")
     if to is not None and to not in conditions.cluster.nodes:
         raise InvalidInput(f"unknown node {to!r:.140}{suggestion(to, conditions.cluster.nodes)}")
-    pins = [to] * (now_on[to] + 1) if to else []
-    moving = replace(state, move=Relocation(source, pins))
+    # Or the replica that an earlier move placed would go back.
+    earlier = [node for node in (state.move.pins if state.move else ()) if node != source]
+    pins = Counter([to] * (now_on[to] + 1) if to else ()) | Counter(earlier)
+    moving = replace(state, move=Relocation(source, list(pins.elements())))
     plan = look_ahead([moving, *others], conditions, [name]).plan
     then_on = Counter(plan.targets[name].nodes)
     gained = [node for node in then_on - now_on if to in (None, node)]
@@ -137,7 +139,8 @@ def _relocation(
         refusal = next((row.refusal for row in plan.scores.get(name, ()) if row.node == to), None)
         why = f"{to} cannot take it{f': {refusal}' if refusal else ''}" if to else "no other node can take it"
         raise InvalidInput(f"service {name} cannot move off {source}, as {why}")
-    return Relocation(source, [node for node in gained for _ in range(then_on[node])], conditions.now)
+    pins = Counter({node: then_on[node] for node in gained}) | (Counter(earlier) & then_on)
+    return Relocation(source, list(pins.elements()), conditions.now)
 
 
 def new_services(

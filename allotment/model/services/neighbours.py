@@ -1,6 +1,6 @@
 """Hard colocation as things stand now, which a plan only promises for the end: may this step be taken yet?"""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from allotment.model.placing.occupancy import Occupancy
@@ -57,11 +57,18 @@ class Neighbours:
         """Say whether a replica there breaks a hard rule once its primaries are where they should be."""
         for rule in state.settings.colocate:
             if rule.score is None and not rule.role:
-                target = self._aims[rule.primary].target if rule.primary in self._aims else None
-                nodes = () if target is None else target.promoted if rule.with_role == "promoted" else target.nodes
+                nodes = self._target_nodes(rule.primary, rule.with_role)
                 if any(self._together(node, other, rule.level) for other in nodes) == (rule.rule == "apart"):
                     return True
         return False
+
+    def _target_nodes(self, name: str, role: str | None) -> Iterable[str]:
+        if name not in self._aims:
+            return ()
+        target = self._aims[name].target
+        if role == "unpromoted":
+            return Counter(target.nodes) - Counter(target.promoted)
+        return target.promoted if role else target.nodes
 
     def _near(self, state: ServiceState | None, node: str, level: str, role: str | None) -> list[Replica]:
         return [
