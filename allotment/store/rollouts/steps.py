@@ -21,6 +21,7 @@ def step_job(store: Store, rollout_id: str, path: str) -> str:
             with client.pipeline(transaction=False) as pipeline:
                 for each in ids:
                     pipeline.hget(store.key("job", each), "name")
-                if wanted in (names := pipeline.execute()):
-                    return ids[names.index(wanted)]
+                names: list[bytes | None] = pipeline.execute()
+            if wanted in names:
+                return ids[names.index(wanted)]
     raise UnknownJob(f"rollout {rollout['name']} has no job for the TARGET/STEP {path!r:.140}")
