@@ -21,9 +21,12 @@ def reach(here):
         os.kill(os.getpid(), signal.Signals[signal_name])
 
 
-def doomed_commit(*arguments):
+def doomed_commit(term, placements, *arguments):
+    # A term's first cycle commits its outlook, with no job.
+    if not placements:
+        return commit(term, placements, *arguments)
     reach("before-commit")
-    accepted = commit(*arguments)
+    accepted = commit(term, placements, *arguments)
     reach("after-commit")
     return accepted
 
