@@ -114,7 +114,7 @@ class Worth:
         # Half a unit keeps an exact fit from being rounded down, and 0 from meeting infinity.
         room = np.maximum(state + 0.5, 0.5)
         by_resource = (per_unit * room[at] for at, per_unit in self._per_unit.items())
-        copies = next(by_resource, room[:0])
+        copies: Scores = next(by_resource, room[:0])
         for limit in by_resource:
             np.minimum(copies, limit, out=copies)
         shapes = copies[: self._shapes]

@@ -61,7 +61,8 @@ def with_turns(
         reason, start = "preempting" if reserved.reason == "preempting" else reason, reserved.until
         message += f"; {reserved.words}{turns.in_words(start, now, 'it is expected to start')}"
     else:
-        start = start if wait else why.expected_start and why.expected_start.timestamp()
+        if not wait and why.expected_start:
+            start = why.expected_start.timestamp()
         message += turns.in_words(start, now, "at the earliest it starts")
     return why.model_copy(update={"reason": reason, "message": message, "expected_start": _moment(start, now)})
 
