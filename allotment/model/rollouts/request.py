@@ -158,7 +158,7 @@ class RolloutRequest(Definition):
         if sum(source is not None for source in (self.targets, self.inventory, self.on_nodes)) != 1:
             raise ValueError("give one of targets, inventory and on_nodes")
         self._refuse(("gang", "after", "join"), "is not for a rollout")
-        if self.on_nodes is not None and any(part.nodes for part in (self, *self._all_steps())):
+        if self.on_nodes is not None and (self.nodes or any(step.nodes for step in self._all_steps())):
             raise ValueError("nodes: with on_nodes each step runs on its target; to choose among them, give only")
         known = self.known_tags
         for tag in self.tags:
