@@ -66,6 +66,7 @@ def test_the_demo_ends_by_itself_whatever_is_in_the_folder_and_the_environment(s
     assert connections_to(cluster) == 1
 
 
+@pytest.mark.full
 def test_a_terminated_demo_leaves_nothing_behind(start):
     demo = start("demo")
     demo.wait_for_log("cpu #")

@@ -36,6 +36,7 @@ def test_separately_submitted_jobs_of_one_kind_run_one_to_a_host(racks):
 
 
 def test_together_and_exclusive_hold_until_their_last_member_ends(racks):
+    racks.wait_until_idle()  # A job has its result a moment before its room is free.
     rules = {kind: {"key": "bank", "level": "rack"} for kind in ("together", "exclusive")}
     first = racks.client.submit("hold", ["bank"], prefer={"node": "a2", "score": 1}, **rules)
     second = racks.client.submit("hold", ["bank"], prefer={"node": "b1", "score": 1}, **rules)

@@ -73,6 +73,7 @@ def test_importing_the_package_loads_neither_numpy_nor_the_cli(project):
     assert not {"numpy", "typer", "rich", "allotment.cli", "allotment.scheduler", "allotment.workers"} & set(loaded)
 
 
+@pytest.mark.full
 def test_the_demo_runs_from_the_wheel_beside_a_users_own_modules(built, project, tmp_path):
     """The dependencies are this environment's, so that it needs no download."""
     target = tmp_path / "installed"

@@ -202,6 +202,7 @@ def test_a_kubeconfig_that_leads_nowhere_is_refused(tmp_path, text):
     assert "hunter2" not in str(refused.value)
 
 
+@pytest.mark.full
 def test_a_dispatcher_starts_no_pod_unless_it_is_given_a_namespace(cluster):
     cluster.dispatcher()
     groups = {"burst": {"pods": {"app": APP, "template": TEMPLATE, "allow_commands": True}}}

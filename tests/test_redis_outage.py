@@ -22,7 +22,7 @@ def kill_redis(cluster):
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("how", ["killed", "frozen"])
+@pytest.mark.parametrize("how", ["killed", pytest.param("frozen", marks=pytest.mark.full)])
 @pytest.mark.parametrize(("outage", "lease"), [(5, 4), pytest.param(60, 15, marks=pytest.mark.full)])
 def test_an_outage_longer_than_every_lease_kills_no_job_and_loses_no_result(make_cluster, sender, how, outage, lease):
     cluster = make_cluster(redis_options=SYNCED, node_lease=lease, leader_lease=2, redis_timeout=1)

@@ -363,7 +363,8 @@ def columns(ledger):
     ledger = copy.deepcopy(ledger)
     ledger.refresh()
     rooms = {name: (room.node, room.free, room.devices) for name, room in ledger.rooms.items()}
-    by_resource = {resource: free.tolist() for resource, free in ledger.free.items()}
+    # A copy's `free` is no longer a view of its `state`.
+    by_resource = dict(zip(ledger.free, ledger.state.tolist(), strict=False))
     return rooms, by_resource, ledger.open.tolist(), ledger.jobs.tolist(), ledger.holders, ledger.gangs
 
 
