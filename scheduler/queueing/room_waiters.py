@@ -100,7 +100,8 @@ class RoomWaiters(Generic[T]):
         precedences = self._precedence[slots]
         if len(top := slots[precedences == precedences.max()]) <= CALLED_AT_ONCE:
             return slots
-        return top.take(np.argpartition(self._order[top], CALLED_AT_ONCE)[:CALLED_AT_ONCE])
+        earliest: NDArray[np.intp] = top[np.argpartition(self._order[top], CALLED_AT_ONCE)[:CALLED_AT_ONCE]]
+        return earliest
 
     def _columns(self) -> list[NDArray[np.int64] | NDArray[np.float64]]:
         return [self._precedence, self._order, self._tenant, self._refused_at, self._length, *self._needs.values()]
