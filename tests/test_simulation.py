@@ -392,7 +392,7 @@ def url(tmp_path_factory):
 
 @pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(4, 40))])
 def test_invariants_hold_under_faults_and_the_cluster_then_converges(url, seed):
-    world = run_with_faults(World(url, seed), FAULTY)
+    run_with_faults(World(url, seed), FAULTY)
 
 
 @pytest.mark.parametrize("seed", [114, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(115, 135))])
