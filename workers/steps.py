@@ -17,7 +17,7 @@ from allotment.model.errors import InvalidInput
 from allotment.model.payload import Blob
 from allotment.model.records import JobState
 from allotment.model.rollouts.compiling import compile_included
-from allotment.model.rollouts.facts import FactLayers, digest, encode_facts, merge_layers
+from allotment.model.rollouts.facts import FactLayers, digest, encode_facts, join_layers, merge_layers, open_layers
 from allotment.model.rollouts.progress import BRIEFING, NOTE, Note, job_id
 from allotment.model.rollouts.request import Definition, Included, Step
 from allotment.model.validation import validated
@@ -71,8 +71,7 @@ class StepSurroundings(Surroundings):
                 return Verdict(JobState.FAILED, "error", str(error))
         reference = f"job-{self._briefing.job}" if self._new_facts else None
         if reference:
-            # Of two equal names in a JSON object the later is read, so layers join without being decoded.
-            self._deposit.add_facts({reference: b"{%s}" % b",".join(layer[1:-1] for layer in self._new_facts)})
+            self._deposit.add_facts({reference: join_layers(self._new_facts)})
         if self._deposit.fields:
             insist(lambda: data.add(self.store, self._rollout, self.claim, self._deposit))
         note = Note(self.changed, reference, self._program)
@@ -81,7 +80,7 @@ class StepSurroundings(Surroundings):
     def facts(self) -> dict[str, Any]:
         if self._facts is None:
             stored = insist(lambda: data.read_facts(self.store, self._rollout, self._briefing.facts))
-            self._facts = merge_layers([*stored, *self._new_facts])
+            self._facts = open_layers([*stored, *self._new_facts])
         return self._facts
 
     def failure(self) -> dict[str, str] | None:

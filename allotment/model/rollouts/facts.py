@@ -1,15 +1,24 @@
-"""Facts are stored as layers of JSON, each once, and everything else holds only references to them."""
+"""Facts are stored as layers, each once, and everything else holds only references to them.
+
+A layer is lines of JSON. A line is an object of facts, or a list of names whose values follow, a line each, so that
+one can be decoded without the rest. Later lines replace earlier ones' facts, but keep their order.
+"""
 
 import hashlib
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from kombu.utils import json as celery_json
-from pydantic_core import from_json
 
 from allotment.model.errors import InvalidInput
 from allotment.model.quantities import format_size
+from allotment.model.rollouts.lazy_facts import LazyFacts, UndecodedFact, decode
+
+# Less than this decodes in a small part of the time that a job takes anyway.
+LEAST_DEFERRED = 8 * 1024
+_NESTED = dict, list, tuple
+
+_encode: Callable[[object], str] = celery_json.JSONEncoder(separators=(",", ":")).encode
 
 
 def digest(data: bytes) -> str:
@@ -21,7 +30,7 @@ def encode_facts(facts: object, limit: int, used: int = 0) -> bytes:
     if not isinstance(facts, Mapping):
         raise InvalidInput(f"facts must be a mapping, not {facts!r:.60}")
     try:
-        text: str = celery_json.dumps(dict(facts), separators=(",", ":"))
+        text = _as_lines(dict(facts))
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInput(f"the facts cannot be stored as JSON: {error}") from None
     if (size := used + len(text)) > limit:
@@ -29,20 +38,37 @@ def encode_facts(facts: object, limit: int, used: int = 0) -> bytes:
     return text.encode()
 
 
-def merge_layers(layers: Iterable[bytes]) -> dict[str, Any]:
-    """A later layer replaces an earlier one's facts by top-level name."""
+def _as_lines(facts: dict[Any, Any]) -> str:
+    """Text and numbers stay in the first line, since decoding one costs no more than putting it off."""
+    nested = {name: _encode(value) for name, value in facts.items() if isinstance(value, _NESTED) and value}
+    # JSON turns other names into text, which may make two of them equal.
+    if sum(map(len, nested.values())) < LEAST_DEFERRED or not all(isinstance(name, str) for name in facts):
+        return _encode(facts)
+    return "\n".join([_encode(facts | dict.fromkeys(nested)), _encode(list(nested)), *nested.values()])
+
+
+def join_layers(layers: Iterable[bytes]) -> bytes:
+    return b"\n".join(layers)
+
+
+def open_layers(layers: Iterable[bytes]) -> dict[str, Any]:
+    """A later layer replaces an earlier one's facts by top-level name. Those on lines of their own stay undecoded."""
     merged: dict[str, Any] = {}
+    deferred = False
     for layer in layers:
-        merged |= _decoded(layer)
-    return merged
+        lines = iter(layer.split(b"\n"))
+        for entry in map(decode, lines):
+            if isinstance(entry, list):
+                merged.update(zip(entry, map(UndecodedFact, lines), strict=False))
+                deferred = True
+            else:
+                merged |= entry
+    return LazyFacts(merged) if deferred else merged
 
 
-def _decoded(layer: bytes) -> Any:
-    """Celery's decoder is the slower. Dates and the like need it, as do lone surrogates and very deep nesting."""
-    if b'"__type__"' not in layer:
-        with suppress(ValueError):
-            return from_json(layer)
-    return celery_json.loads(layer)
+def merge_layers(layers: Iterable[bytes]) -> dict[str, Any]:
+    """As `open_layers`, with every fact decoded."""
+    return open_layers(layers).copy()
 
 
 class FactLayers:

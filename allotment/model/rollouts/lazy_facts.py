@@ -1,0 +1,101 @@
+"""A dict of facts that decodes each large one when it is first read."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from kombu.utils import json as celery_json
+from pydantic_core import SchemaSerializer, core_schema, from_json
+from yaml.representer import Representer, SafeRepresenter
+
+# Two threads that read one fact must get the same object.
+_decoding = threading.RLock()
+
+
+def decode(text: bytes) -> Any:
+    """Celery's decoder is the slower. Dates and the like need it, as do lone surrogates and very deep nesting."""
+    if b'"__type__"' not in text:
+        with suppress(ValueError):
+            return from_json(text)
+    return celery_json.loads(text)
+
+
+class UndecodedFact:
+    """Only C code that reads a dict's storage meets one. It can compare and print it, and pydantic can serialize it.
+
+    It is of no type that JSON has, so any other serializer raises an error and cannot write a wrong value.
+    """
+
+    __slots__ = ("_text",)
+
+    def __init__(self, text: bytes) -> None:
+        self._text = text
+
+    def decoded(self) -> Any:
+        return decode(self._text)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.decoded() == other)
+
+    def __repr__(self) -> str:
+        return repr(self.decoded())
+
+    __pydantic_serializer__ = SchemaSerializer(
+        core_schema.any_schema(serialization=core_schema.plain_serializer_function_ser_schema(decoded))
+    )
+
+
+class LazyFacts(dict[str, Any]):
+    """Every method that hands out a value decodes it first. Copies and pickles are plain dicts."""
+
+    __slots__ = ()
+
+    def __getitem__(self, name: str) -> Any:
+        return super().__getitem__(self._ready(name))
+
+    def get(self, name: str, default: Any = None, /) -> Any:
+        return super().get(self._ready(name), default)
+
+    def setdefault(self, name: str, default: Any = None, /) -> Any:
+        return super().setdefault(self._ready(name), default)
+
+    def pop(self, name: str, /, *default: Any) -> Any:
+        return super().pop(self._ready(name), *default)
+
+    def popitem(self) -> tuple[str, Any]:
+        name, value = super().popitem()
+        return name, value.decoded() if isinstance(value, UndecodedFact) else value
+
+    def values(self) -> Any:
+        self._ready_all()
+        return super().values()
+
+    def items(self) -> Any:
+        self._ready_all()
+        return super().items()
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self.items())
+
+    def __iter__(self) -> Iterator[str]:
+        """That this is overridden is what makes dict(), ** and | go through __getitem__."""
+        return super().__iter__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (), None, None, iter(self.items())
+
+    def _ready(self, name: str) -> str:
+        with _decoding:
+            if isinstance(value := super().get(name), UndecodedFact):
+                self[name] = value.decoded()
+        return name
+
+    def _ready_all(self) -> None:
+        for name in list(self):
+            self._ready(name)
+
+
+# PyYAML goes by the exact type.
+for _representer in (SafeRepresenter, Representer):
+    _representer.add_representer(LazyFacts, SafeRepresenter.represent_dict)
