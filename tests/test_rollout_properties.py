@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from allotment.scheduler.controllers.rollouts.gathering import Gathering
 from tests.rollout_driver import Driver, step, steps
 
 TARGETS = "abcde"
@@ -197,14 +196,3 @@ def lines_for_a_step(count, strategy):
 @pytest.mark.parametrize("strategy", ["linear", "free", "pinned"])
 def test_a_steps_ending_costs_the_same_at_10_000_targets_as_at_1_000(strategy):
     assert lines_for_a_step(10_000, strategy) == lines_for_a_step(1_000, strategy)
-
-
-@pytest.mark.parametrize(
-    ("jobs", "gap", "pause"), [(32, 0.002, 0.016), (1000, 0.002, 0.1), (4, 0.002, 0), (1000, 0.5, 0)]
-)
-def test_endings_are_left_to_gather_only_while_many_quick_steps_are_out(jobs, gap, pause):
-    gathering = Gathering()
-    for now in (count * gap for count in range(1, 60)):
-        gathering.note_ending()
-        gathering.begin(now, jobs)
-    assert max(gathering.until - now, 0) == pytest.approx(pause, abs=1e-4)

@@ -16,8 +16,6 @@ from allotment.store.rollouts import leading, records
 from allotment.store.rollouts.leading import StepJob
 
 ACTIONS_PER_CYCLE = 500
-# For this long after any other job arrives, the leader does not pause for a rollout's sake.
-QUIET_PERIOD = 5.0
 
 
 class RolloutController(Controller):
@@ -31,8 +29,6 @@ class RolloutController(Controller):
         self._noticed: set[str] = set()
         self._to_read: dict[str, None] = {}
         self._stirred: dict[LiveRollout, None] = {}
-        self._has_launched = False
-        self._others_until = 0.0
 
     def rebuild(self) -> None:
         for stored in records.live(self.context.store):
@@ -40,33 +36,21 @@ class RolloutController(Controller):
         self.apply(list(self.context.engine.waiting.values()) if self._by_owner else [])
 
     def apply(self, events: Sequence[Event]) -> None:
-        self._has_launched = False
         for event in events:
             if isinstance(event, Notice):
                 if event.topic == OWNER_KIND:
                     self._noticed.add(event.id)
             elif isinstance(event, JobEnded):
                 self._job_ended(event)
-            elif isinstance(event, WaitingJob) and self._by_owner:
-                if (rollout := self._by_owner.get(event.owner or "")) is None:
-                    self._others_until = self.context.now() + QUIET_PERIOD
-                elif rollout.on_nodes:
+            elif isinstance(event, WaitingJob):
+                if (rollout := self._by_owner.get(event.owner or "")) and rollout.on_nodes:
                     self._absences.expect(event)
             elif isinstance(event, Node | NodeRemoved):
                 self._absences.doubt(event.spec.name if isinstance(event, Node) else event.name)
 
     @property
     def next_wake(self) -> float:
-        if self._noticed or self._to_read or self._absences.doubted:
-            return 0.0
-        return min((rollout.gathering.until for rollout in self._stirred), default=math.inf)
-
-    @property
-    def patient_until(self) -> float:
-        """Not while its new jobs are still to be read, or other work is arriving."""
-        if self._has_launched or self.context.now() < self._others_until:
-            return 0.0
-        return min((rollout.gathering.until for rollout in self._by_owner.values()), default=0.0)
+        return 0.0 if self._noticed or self._to_read or self._stirred or self._absences.doubted else math.inf
 
     def step(self, now: float) -> None:
         while self._noticed:
@@ -76,11 +60,10 @@ class RolloutController(Controller):
             self._cancel(job_id, "unreachable", running=False)
         budget = ACTIONS_PER_CYCLE
         for rollout in list(self._stirred):
-            if budget > 0 and rollout.gathering.until <= now:
+            if budget > 0:
                 del self._stirred[rollout]
                 budget -= 1 + rollout.run.advance(budget)
                 self._store(rollout)
-                rollout.gathering.begin(now, 0 if rollout.run.has_work else rollout.run.job_count)
 
     def sweep(self, retention: float) -> None:
         leading.sweep(self.context.term, retention)
@@ -97,7 +80,6 @@ class RolloutController(Controller):
             stored = records.read(self.context.store, rollout_id)
             if rollout := self._by_owner.get(owner_of(rollout_id)):
                 rollout.run.set_controls(stored.controls)
-                rollout.gathering.until = 0.0
                 self._stirred[rollout] = None
             elif not stored.state.final:
                 self._load(stored)
@@ -129,7 +111,6 @@ class RolloutController(Controller):
     def _step_ended(self, task_id: str, job: StepJob | None) -> None:
         rollout, number = self._steps.pop(task_id)
         self._replaced.discard(task_id)
-        rollout.gathering.note_ending()
         rollout.run.step_ended(rollout.ending(number, job))
         self._stirred[rollout] = None
 
@@ -138,7 +119,6 @@ class RolloutController(Controller):
         delta = run.take_delta()
         new = [rollout.new_job(launch) for launch in delta.launches]
         self._steps |= {job.id: (rollout, launch.job) for job, launch in zip(new, delta.launches, strict=True)}
-        self._has_launched = self._has_launched or bool(new)
         if not leading.advance(term, rollout.id, delta.records, delta.progress, new, delta.verdict):
             for job in new:
                 self._step_ended(job.id, None)

@@ -10,7 +10,6 @@ from allotment.model.rollouts.progress import BRIEFING, NOTE, Briefing, Note, jo
 from allotment.model.spec import canonical
 from allotment.scheduler.controllers.base import Context
 from allotment.scheduler.controllers.rollouts.books import Launch, Outcome, StepEnding
-from allotment.scheduler.controllers.rollouts.gathering import Gathering
 from allotment.scheduler.controllers.rollouts.run import Run
 from allotment.store.rollouts import data, records
 from allotment.store.rollouts.leading import StepJob
@@ -33,7 +32,6 @@ class LiveRollout:
         fields, store = stored.fields, context.store
         self.id = fields["id"]
         self.on_nodes = "on_nodes" in fields
-        self.gathering = Gathering()
         self._engine = context.engine
         self._name = fields["name"]
         self._seed = fields["seed"]

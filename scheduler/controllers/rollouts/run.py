@@ -80,10 +80,6 @@ class Run:
     def has_work(self) -> bool:
         return bool(self._stirred)
 
-    @property
-    def job_count(self) -> int:
-        return len(self._slice_of)
-
     def jobs(self) -> list[int]:
         """List the jobs that have been launched and have not ended."""
         return list(self._slice_of)
