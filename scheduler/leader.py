@@ -90,8 +90,7 @@ class Leader:
 
     def step(self, timeout: float) -> None:
         """Wait up to `timeout` for events, and run one cycle."""
-        patience = max(controller.patient_until for controller in self.controllers) - self._now()
-        if (pause := min(max(patience, self._gathering.pause(self._successors.fewest_left)), timeout)) > 0:
+        if (pause := min(self._gathering.pause(self._successors.fewest_left), timeout)) > 0:
             time.sleep(pause)
             timeout -= pause
         self._read_events(timeout)

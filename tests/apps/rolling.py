@@ -67,3 +67,21 @@ def part(label, fail=()):
 @app.task(name="replaced", bind=True)
 def replaced(self, label, fail=()):
     return self.replace(part.si(label, fail) | chord([part.si(label), part.si(label)], show.si(label)))
+
+
+@app.task(name="hand_back")
+def hand_back():
+    job = allotment.current()
+    size = len(job.facts["disks"])
+    job.set_facts(more=job.facts["disks"], size=size)
+    return job.facts, job.model_dump(mode="json")["facts"]
+
+
+@app.task(name="read_late")
+def read_late(label):
+    """Only target `a` reads its facts."""
+    job = allotment.current()
+    note(label)
+    wait_for_gate(label)
+    note(f"past-{label}")
+    job.set_facts(copy=job.facts["own"] if job.target == "a" else "unread")
