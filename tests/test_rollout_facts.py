@@ -50,8 +50,8 @@ class Host(BaseModel, extra="allow"):
 
 
 def stored(*given_layers):
-    """A lower bar keeps the examples small."""
-    with mock.patch("allotment.model.rollouts.facts.LEAST_DEFERRED", 40):
+    """Lower bars keep the examples small."""
+    with mock.patch.multiple("allotment.model.rollouts.facts", LEAST_DEFERRED=40, SHORTEST_LINE=3):
         return [encode_facts(layer, LIMIT) for layer in given_layers]
 
 
@@ -176,7 +176,7 @@ def test_large_facts_come_back_as_a_task_would_get_them(facts):
 
 
 def test_small_facts_are_a_plain_dict():
-    facts = {"a": list(range(1000)), "b": "x" * 10_000}
+    facts = {"a": list(range(1000)), "b": "x" * 10_000} | {f"short{n}": [n] for n in range(2000)}
     assert exactly(open_layers([encode_facts(facts, LIMIT)])) == exactly(facts)
     assert type(open_layers([encode_facts(facts | {"a": list(range(3000))}, LIMIT)])) is lazy_facts.LazyFacts
 

@@ -16,6 +16,7 @@ from allotment.model.rollouts.lazy_facts import LazyFacts, UndecodedFact, decode
 
 # Less than this decodes in a small part of the time that a job takes anyway.
 LEAST_DEFERRED = 8 * 1024
+SHORTEST_LINE = 128
 _NESTED = dict, list, tuple
 
 _encode: Callable[[object], str] = celery_json.JSONEncoder(separators=(",", ":")).encode
@@ -39,12 +40,13 @@ def encode_facts(facts: object, limit: int, used: int = 0) -> bytes:
 
 
 def _as_lines(facts: dict[Any, Any]) -> str:
-    """Text and numbers stay in the first line, since decoding one costs no more than putting it off."""
-    nested = {name: _encode(value) for name, value in facts.items() if isinstance(value, _NESTED) and value}
+    """Text, numbers and short values stay in the first line, since decoding one costs no more than putting it off."""
+    nested = ((name, _encode(value)) for name, value in facts.items() if isinstance(value, _NESTED))
+    apart = {name: text for name, text in nested if len(text) >= SHORTEST_LINE}
     # JSON turns other names into text, which may make two of them equal.
-    if sum(map(len, nested.values())) < LEAST_DEFERRED or not all(isinstance(name, str) for name in facts):
+    if sum(map(len, apart.values())) < LEAST_DEFERRED or not all(isinstance(name, str) for name in facts):
         return _encode(facts)
-    return "\n".join([_encode(facts | dict.fromkeys(nested)), _encode(list(nested)), *nested.values()])
+    return "\n".join([_encode(facts | dict.fromkeys(apart)), _encode(list(apart)), *apart.values()])
 
 
 def join_layers(layers: Iterable[bytes]) -> bytes:

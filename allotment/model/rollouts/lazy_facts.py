@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from kombu.utils import json as celery_json
@@ -15,10 +14,10 @@ _decoding = threading.RLock()
 
 def decode(text: bytes) -> Any:
     """Celery's decoder is the slower. Dates and the like need it, as do lone surrogates and very deep nesting."""
-    if b'"__type__"' not in text:
-        with suppress(ValueError):
-            return from_json(text)
-    return celery_json.loads(text)
+    try:
+        return celery_json.loads(text) if b'"__type__"' in text else from_json(text)
+    except ValueError:
+        return celery_json.loads(text)
 
 
 class UndecodedFact:
@@ -46,33 +45,43 @@ class UndecodedFact:
     )
 
 
+def _decoded(value: Any) -> Any:
+    return value.decoded() if type(value) is UndecodedFact else value
+
+
 class LazyFacts(dict[str, Any]):
     """Every method that hands out a value decodes it first. Copies and pickles are plain dicts."""
 
     __slots__ = ()
 
     def __getitem__(self, name: str) -> Any:
-        return super().__getitem__(self._ready(name))
+        value = dict.__getitem__(self, name)
+        if type(value) is UndecodedFact:
+            with _decoding:
+                if type(value := dict.__getitem__(self, name)) is UndecodedFact:
+                    value = self[name] = value.decoded()
+        return value
 
     def get(self, name: str, default: Any = None, /) -> Any:
-        return super().get(self._ready(name), default)
+        return self[name] if name in self else default  # noqa: SIM401
 
     def setdefault(self, name: str, default: Any = None, /) -> Any:
-        return super().setdefault(self._ready(name), default)
+        super().setdefault(name, default)
+        return self[name]
 
     def pop(self, name: str, /, *default: Any) -> Any:
-        return super().pop(self._ready(name), *default)
+        return _decoded(super().pop(name, *default))
 
     def popitem(self) -> tuple[str, Any]:
         name, value = super().popitem()
-        return name, value.decoded() if isinstance(value, UndecodedFact) else value
+        return name, _decoded(value)
 
     def values(self) -> Any:
-        self._ready_all()
+        self._decode_all()
         return super().values()
 
     def items(self) -> Any:
-        self._ready_all()
+        self._decode_all()
         return super().items()
 
     def copy(self) -> dict[str, Any]:
@@ -85,15 +94,9 @@ class LazyFacts(dict[str, Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (), None, None, iter(self.items())
 
-    def _ready(self, name: str) -> str:
-        with _decoding:
-            if isinstance(value := super().get(name), UndecodedFact):
-                self[name] = value.decoded()
-        return name
-
-    def _ready_all(self) -> None:
+    def _decode_all(self) -> None:
         for name in list(self):
-            self._ready(name)
+            self.get(name)
 
 
 # PyYAML goes by the exact type.
