@@ -42,11 +42,6 @@ class Controller:
     def next_wake(self) -> float:
         return math.inf
 
-    @property
-    def patient_until(self) -> float:
-        """Its own jobs are ending so fast that events are better left to gather until then."""
-        return 0.0
-
     def placed(self, placements: Sequence[Placement]) -> None:
         """These have been committed. A placement makes no event."""
 
