@@ -63,6 +63,27 @@ def test_a_lost_node_is_unreachable_unless_its_step_waits_for_it(make_cluster):
     assert list(patient.result(PATIENCE)) == ["n1", "n2"]
 
 
+@pytest.mark.full
+def test_steps_that_end_or_first_read_their_facts_while_redis_is_down_carry_on_once_it_is_back(make_cluster):
+    cluster = make_cluster(redis_options=["--appendfsync", "always"])
+    cluster.node("n1", "cpu=2", app=APP)
+    cluster.dispatcher()
+    steps = [task("read_late", "outage"), task("show", "afterwards")]
+    targets = {name: {"own": name} for name in "abcd"}
+    rollout = cluster.client.submit_rollout("outage", steps, targets=targets, strategy="free")
+    cluster.wait_for_journal("step", "outage", 2)
+    cluster.redis.process.kill()
+    cluster.redis.process.wait()
+    cluster.open_gate("outage")
+    cluster.wait_for_journal("step", "past-outage", 2)
+    cluster.redis.start()
+    rollout.result(PATIENCE)
+    assert ran(cluster, "outage") == ran(cluster, "afterwards") == list("abcd")
+    assert seen(cluster, "afterwards") == {
+        name: {"own": name, "copy": "a" if name == "a" else "unread"} for name in "abcd"
+    }
+
+
 def test_a_rollout_that_would_fill_redis_is_refused_whole(make_cluster):
     cluster = make_cluster(redis_options=["--maxmemory", "8mb"])
     targets = {str(number): {"bulk": str(number) * 1_000_000} for number in range(9)}

@@ -83,6 +83,16 @@ def test_facts_are_stored_once_and_leave_redis_only_for_a_step_that_reads_them(r
     assert traffic({"command": ["test", "-s", "{facts_file}"], "run_once": True}) == [1, 2]
 
 
+def test_large_facts_can_be_returned_added_to_and_passed_to_a_command(rolling):
+    given = {"disks": [{"size": n} for n in range(1000)], "unread": {"a": list(range(100))}}
+    steps = [{"command": ["test", "{facts.disks.7.size}", "=", "7"]}, {"task": "hand_back"}]
+    rollout = rolling.client.submit_rollout("large", steps, targets={"a": given})
+    last_job = rolling.client.job(rollout.result(PATIENCE)["a"].job)
+    expected = given | {"more": given["disks"], "size": 1000}
+    assert last_job.result(PATIENCE) == [expected, expected]
+    assert (rollout.facts("a"), type(rollout.facts("a"))) == (expected, dict)
+
+
 def test_changes_includes_rescues_and_unreachable_targets(rolling):
     more = [mark("included", change=["b"], notify="restart"), {"role": "extra"}]
     steps = [
@@ -234,6 +244,14 @@ def test_apply_waits_and_prints_a_recap(rolling, tmp_path):
         ["patch", "succeeded"],
         ["patch", "failed"],
     ]
+
+
+def test_a_limit_of_0_lists_every_rollout(make_cluster):
+    cluster = make_cluster()
+    for number in range(101):
+        cluster.client.submit_rollout(f"r{number}", [mark("listed")], targets=["a"])
+    done = cluster.allot("rollouts", "--limit", "0")
+    assert (len(done.stdout.splitlines()[1:]), done.stderr) == (101, "")
 
 
 @pytest.mark.full
