@@ -212,3 +212,36 @@ def test_a_cancelled_command_may_clean_up(client):
     job.cancel()
     assert b"cleaned" in b"".join(output)
     assert job.state == "cancelled"
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda client, job: client.jobs(limit=-1), "limit: expected a count"),
+        (lambda client, job: client.workflows("5"), "limit: expected a count"),
+        (lambda client, job: client.rollouts(1.5), "limit: expected a count"),
+        (lambda client, job: client.jobs(5), "unknown state 5"),
+        (lambda client, job: client.job(job), "id: expected a string, not <Job"),
+        (lambda client, job: client.workflow(None), "id: expected a string"),
+        (lambda client, job: client.rollout(5), "id: expected a string"),
+        (lambda client, job: client.service(None), "name: expected a string"),
+        (lambda client, job: client.cordon(client.nodes()[0]), "node: expected a string"),
+        (lambda client, job: client.drain("small", "soon"), "deadline: 'soon'"),
+        (lambda client, job: client.map("echo", [1], args=[2]), "from iterables"),
+        (lambda client, job: client.submit_many({"task": "echo"}), "a list of requests"),
+        (lambda client, job: job.result("5s"), "timeout: expected a number"),
+        (lambda client, job: job.result(float("nan")), "timeout: expected a number"),
+        (lambda client, job: allotment.as_completed([job, job.id]), "all Jobs or all AsyncJobs"),
+        (lambda client, job: allotment.Client(app="media"), "app: expected a Celery app"),
+    ],
+)
+def test_a_wrong_argument_is_named(client, call, words):
+    with pytest.raises(ValueError, match=words) as raised:
+        call(client, client.submit("echo", id="for-wrong-arguments"))
+    assert isinstance(raised.value, allotment.AllotmentError)
+
+
+def test_a_huge_limit_lists_all(client):
+    job = client.submit("add", None, {"x": 1, "y": 2})
+    assert job.id in [info.id for info in client.jobs(limit=10**30)]
+    assert client.workflows(10**30) == client.rollouts(10**30) == []

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any, overload
 
 from allotment.client import asynchronous, job
+from allotment.model.errors import InvalidInput
 
 
 class _NoJobs:
@@ -36,5 +37,10 @@ def as_completed(jobs: Iterable[Any], timeout: float | None = None) -> Any:
     listed = list(jobs)
     if not listed:
         return _NoJobs()
-    kind = asynchronous if isinstance(listed[0], asynchronous.AsyncJob) else job
-    return kind.each_completed(listed, timeout)
+    if all(isinstance(each, asynchronous.AsyncJob) for each in listed):
+        return asynchronous.each_completed(listed, timeout)
+    if strays := [each for each in listed if not isinstance(each, job.Job)]:
+        raise InvalidInput(
+            f"as_completed takes all Jobs or all AsyncJobs, not {strays[0]!r:.80}; client.job(id) gives one for an id"
+        )
+    return job.each_completed(listed, timeout)

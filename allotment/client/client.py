@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from allotment.broker_config.settings import Settings, load_settings
+from allotment.client.arguments import checked_limit, checked_states, checked_text
 from allotment.client.job import Job
 from allotment.client.requests import Request, submit_work
 from allotment.client.rollouts.handle import Rollout
@@ -13,6 +14,7 @@ from allotment.client.services import ServiceCalls
 from allotment.client.watcher import Watcher
 from allotment.client.workflow import Workflow, find_workflow, handle
 from allotment.model.errors import InvalidInput
+from allotment.model.files import pointing_at
 from allotment.model.overview import GroupDemand
 from allotment.model.quantities import parse_duration
 from allotment.model.records import JobState, NodeState
@@ -30,6 +32,8 @@ class Client(ServiceCalls):
     """
 
     def __init__(self, url: str | None = None, namespace: str | None = None, *, app: Any = None) -> None:
+        if app is not None and not hasattr(app, "conf"):
+            raise InvalidInput(f"app: expected a Celery app, not {app!r:.80}")
         self._attach(Store.open(load_settings(Settings, app, url=url, namespace=namespace), app))
 
     @classmethod
@@ -61,7 +65,8 @@ class Client(ServiceCalls):
         **fields: Any,
     ) -> Job:
         """Submit a task by name, or a `command=` list. `fields` are those of JobRequest, such as `priority` or `id`."""
-        return self.submit_many([{"task": task, "args": args, "kwargs": kwargs or {}, "needs": needs, **fields}])[0]
+        request = {"task": task, "args": () if args is None else args, "kwargs": kwargs or {}, "needs": needs}
+        return self.submit_many([request | fields])[0]
 
     def submit_many(self, requests: Iterable[Request]) -> list[Job]:
         """Submit JobRequests, or mappings of their fields. If one is wrong, none is submitted."""
@@ -71,11 +76,13 @@ class Client(ServiceCalls):
         """Submit a job for each item, taking one argument from each iterable as the built-in `map` does."""
         if "id" in fields:
             raise InvalidInput("id names one job; use submit_many to give each job its own")
+        if "args" in fields or not iterables:
+            raise InvalidInput("map takes its arguments from iterables, as in map(task, paths); give others in kwargs")
         return self.submit_many({"task": task, "args": args, **fields} for args in zip(*iterables, strict=False))
 
     def job(self, id: str) -> Job:
         """Return the job with this id or Celery task id. Raises UnknownJob."""
-        stored = jobs.find(self._store, id)
+        stored = jobs.find(self._store, checked_text("id", id))
         return self._handle(id, stored.task_id, stored.fields["task"])
 
     def submit_workflow(self, name: str, jobs: Iterable[Request], **fields: Any) -> Workflow:
@@ -85,18 +92,15 @@ class Client(ServiceCalls):
 
     def workflow(self, id: str) -> Workflow:
         """Return the run with this id, or the one unfinished or else latest run with this name. Raises UnknownJob."""
-        return find_workflow(self._store, self._own_watcher, id)
+        return find_workflow(self._store, self._own_watcher, checked_text("id", id))
 
     def workflows(self, limit: int | None = 100) -> list[JobInfo]:
         """List the runs of workflows, the latest first."""
-        return workflows.recent(self._store, limit)
+        return workflows.recent(self._store, checked_limit(limit))
 
     def jobs(self, states: Collection[JobState | str] = (), limit: int | None = 100) -> list[JobInfo]:
         """List unfinished jobs in submission order, then finished ones, the latest first."""
-        names = [states] if isinstance(states, str) else list(states or JobState)
-        if unknown := [name for name in names if name not in list(JobState)]:
-            raise InvalidInput(f"unknown state {unknown[0]!r:.80}; the states are {', '.join(JobState)}")
-        return jobs.recent(self._store, [JobState(name) for name in names], limit)
+        return jobs.recent(self._store, checked_states(states), checked_limit(limit))
 
     def submit_rollout(self, name: str, steps: Sequence[Mapping[str, Any]], **fields: Any) -> Rollout:
         """Launch steps over `targets`, an `inventory` or `on_nodes`. `fields` are those of a rollout in a file."""
@@ -104,11 +108,11 @@ class Client(ServiceCalls):
 
     def rollout(self, id: str) -> Rollout:
         """Return the rollout with this id, start of an id, or name. Raises UnknownJob."""
-        return self._rollout(rollout_records.find(self._store, id))
+        return self._rollout(rollout_records.find(self._store, checked_text("id", id)))
 
     def rollouts(self, limit: int | None = 100) -> list[RolloutInfo]:
         """List unfinished rollouts, then finished ones, the latest first."""
-        return rollout_records.recent(self._store, limit)
+        return rollout_records.recent(self._store, checked_limit(limit))
 
     def nodes(self) -> list[NodeInfo]:
         return cluster.node_infos(self._store)
@@ -122,16 +126,19 @@ class Client(ServiceCalls):
 
     def cordon(self, node: str) -> None:
         """Give a node no new jobs. Its running jobs go on."""
-        cluster.set_cordon(self._store, node, NodeState.CORDONED)
+        self._cordon(node, NodeState.CORDONED)
 
     def uncordon(self, node: str) -> None:
-        cluster.set_cordon(self._store, node, None)
+        self._cordon(node, None)
 
     def drain(self, node: str, deadline: float | str | None = None) -> None:
         """Give a node no new jobs, and evict those still running after `deadline`, if there is one."""
-        cluster.set_cordon(
-            self._store, node, NodeState.DRAINING, None if deadline is None else parse_duration(deadline)
-        )
+        with pointing_at("deadline"):
+            seconds = None if deadline is None else parse_duration(deadline)
+        self._cordon(node, NodeState.DRAINING, seconds)
+
+    def _cordon(self, node: str, state: NodeState | None, deadline: float | None = None) -> None:
+        cluster.set_cordon(self._store, checked_text("node", node), state, deadline)
 
     def _handle(self, job_id: str, task_id: str, task: str = "") -> Job:
         return handle(self._store, self._own_watcher, job_id, task_id, task)

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Generic, Protocol, TypeVar
 
+from allotment.client.arguments import checked_timeout
 from allotment.client.watcher import Watcher
 from allotment.model.errors import WaitTimeout
 from allotment.model.quantities import MAX_SECONDS
@@ -24,7 +25,7 @@ J = TypeVar("J", bound=Watchable)
 
 class Countdown:
     def __init__(self, timeout: float | None) -> None:
-        self.timeout = timeout
+        self.timeout = checked_timeout(timeout)
         self._began = time.monotonic()
 
     @property

@@ -101,6 +101,8 @@ class Job:
     def output(self, follow: bool = False) -> Iterator[bytes]:
         """Yield the kept end of a command's stdout and stderr. With `follow`, go on until the job ends."""
         fields = jobs.find(self._store, self.id).fields
+        if fields["task"] in (WORKFLOW, APPROVAL):
+            raise InvalidInput(f"job {self.id} runs nothing itself, so it has no output; ask for a job of its workflow")
         if fields["task"] != COMMAND:
             raise InvalidInput(f"job {self.id} is a task, whose output goes to the log of its node")
         if "output_cut" in fields:

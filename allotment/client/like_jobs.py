@@ -11,7 +11,7 @@ from kombu.utils.json import JSONEncoder
 from allotment.model.errors import InvalidInput
 from allotment.model.payload import JSON, Blob
 from allotment.model.records import COMMAND
-from allotment.model.request import JobRequest
+from allotment.model.request import JobRequest, layer_of
 from allotment.model.spec import Resolver, SenderOptions, TaskEntry
 from allotment.store.submission import NewJob
 
@@ -25,7 +25,7 @@ class LikeJobs:
 
     def __init__(self, request: JobRequest, entry: TaskEntry | None) -> None:
         self._request, self._resolved = request, entry is not None
-        self._resolver = Resolver(SenderOptions(call=request.layer()), entry)
+        self._resolver = Resolver(SenderOptions(call=layer_of(request)), entry)
         self._origin = quoted(socket.gethostname())
 
     def job(self, job_id: str, name: str | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> NewJob:

@@ -27,6 +27,8 @@ class Submitted(NamedTuple):
 
 def submit_work(store: Store, requests: Iterable[Request]) -> list[Submitted]:
     """Check every request, then store them all."""
+    if isinstance(requests, Mapping | JobRequest | WorkflowRequest):
+        raise InvalidInput("expected a list of requests; put a single one in a list")
     unchecked, linker = list(requests), Linker(JobRequest)
     try:
         if bulk.are_independent(unchecked):

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import RootModel
 
+from allotment.client.arguments import checked_text
 from allotment.client.requests import new_job
 from allotment.model.errors import InvalidInput, UnknownService
 from allotment.model.files import pointing_at
@@ -126,7 +127,7 @@ def _relocation(
         raise InvalidInput(f"service {name} has no replica on {source!r:.140}; {where}")
     if to == source:
         raise InvalidInput(f"the replica is on {source} already")
-    if to is not None and to not in conditions.cluster.nodes:
+    if to is not None and checked_text("to", to) not in conditions.cluster.nodes:
         raise InvalidInput(f"unknown node {to!r:.140}{suggestion(to, conditions.cluster.nodes)}")
     # Or the replica that an earlier move placed would go back.
     earlier = [node for node in (state.move.pins if state.move else ()) if node != source]
@@ -189,7 +190,7 @@ class ServiceCalls:
 
     def service(self, name: str) -> Service:
         """Return the service of this name. Raises UnknownService."""
-        found = Service(self._store, name)
+        found = Service(self._store, checked_text("name", name))
         found._state()
         return found
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from allotment.client.arguments import checked_text
 from allotment.client.job import Job, value_of
 from allotment.client.watcher import Watcher
-from allotment.model.errors import InvalidInput
+from allotment.model.errors import InvalidInput, UnknownJob
 from allotment.model.prerequisites import WORKFLOW, Edge
 from allotment.model.records import JobState
 from allotment.model.validation import Strict, Text, validated
@@ -41,7 +42,7 @@ class Workflow(Job):
         answer(self._store, self._step_id(step), False, comment)
 
     def _step_id(self, step: str | None) -> str:
-        return self.id if step is None else jobs.member_id(self._store, self.id, step)
+        return self.id if step is None else jobs.member_id(self._store, self.id, checked_text("step", step))
 
     def _results(self, nested: decoding.Fields | None = None) -> dict[str, Any]:
         workflow = nested or jobs.find(self._store, self.id).fields
@@ -69,7 +70,10 @@ def handles(store: Store, watcher: Callable[[], Watcher], edges: Sequence[Edge])
 
 
 def find_workflow(store: Store, watcher: Callable[[], Watcher], text: str) -> Workflow:
-    stored = jobs.find(store, jobs.complete_id(store, text))
+    try:
+        stored = jobs.find(store, jobs.complete_id(store, text))
+    except UnknownJob as error:
+        raise UnknownJob(str(error).replace("unknown job", "unknown workflow", 1)) from None
     if stored.fields["task"] != WORKFLOW:
         raise InvalidInput(f"job {stored.task_id} is not a workflow")
     return Workflow(store, watcher, stored.task_id, stored.task_id)

@@ -57,10 +57,14 @@ class JobRequest(Scheduling):
         return self
 
     def layer(self) -> Layer:
-        """The options, which like jobs share, so without the id."""
-        layer = without_edges(parse_layer(self.needs, self))
-        layer["scheduling"].pop("id", None)
-        return layer
+        return layer_of(self)
+
+
+def layer_of(request: JobRequest) -> Layer:
+    """The options, which like jobs share, so without the id."""
+    layer = without_edges(parse_layer(request.needs, request))
+    layer["scheduling"].pop("id", None)
+    return layer
 
 
 def without_edges(layer: Layer) -> Layer:
