@@ -5,12 +5,11 @@ from typing import Annotated
 
 import typer
 
-from allotment.cli.flags import Given, Json, connected
+from allotment.cli.flags import Given, Json, connected, seconds_of
 from allotment.cli.tables import amounts, say_table
 from allotment.cli.text import counted, say, say_json
 from allotment.model import advice
-from allotment.model.files import pointing_at
-from allotment.model.quantities import format_size, parse_duration
+from allotment.model.quantities import format_size
 from allotment.store.measurements import read_measurements
 
 
@@ -28,9 +27,8 @@ def advise(
     ] = 50_000,
     as_json: Json = False,
 ) -> None:
-    """Compare each task's declared needs with what its finished jobs used, and print the needs= to use."""
-    with pointing_at("--since"):
-        seconds = None if since is None else parse_duration(since)
+    """Say what needs each task should declare. It goes by what its finished jobs used."""
+    seconds = None if since is None else seconds_of("--since", since)
     found = advice.advise(
         measured
         for measured in read_measurements(given.store, limit, seconds)

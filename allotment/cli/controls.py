@@ -1,49 +1,31 @@
 """The commands that change a job or a node: cancel, retry, cordon, uncordon and drain."""
 
 import time
-from collections.abc import Callable
-from typing import Annotated, Protocol
+from typing import Annotated
 
 import typer
 
-from allotment.cli.flags import Given, Json, connected
+from allotment.cli.flags import Given, Json, connected, seconds_of
 from allotment.cli.rollouts import find_rollout
 from allotment.cli.text import counted, say, say_json, tell
 from allotment.client.job import Job
+from allotment.client.rollouts.handle import Rollout
 from allotment.model.errors import InvalidInput, UnknownJob
 from allotment.model.prerequisites import WORKFLOW
-from allotment.model.quantities import parse_duration
 from allotment.model.records import JobState
 from allotment.model.views import NodeInfo
 from allotment.store import jobs
 
 DRAIN_POLL = 0.2
 _FINAL = [state for state in JobState if state.final]
-_IDS_HELP = "Ids or the start of each, or the names of workflows."
+_IDS_HELP = "Ids or the start of each, or the names of workflows or rollouts."
 
 NodeName = Annotated[str, typer.Argument(metavar="NODE", help="The node's name.")]
 
 
-class Work(Protocol):
-    """A job, or something else that is cancelled and retried like one."""
-
-    id: str
-
-    @property
-    def state(self) -> str: ...
-
-    def cancel(self) -> bool: ...
-
-    def retry(self) -> object: ...
-
-
-# Each returns what a text stands for, or None. They are asked before the text is taken for the start of a job's id.
-FINDERS: tuple[Callable[[Given, str], Work | None], ...] = (find_rollout,)
-
-
-def _find(given: Given, texts: list[str]) -> list[Work]:
+def _find(given: Given, texts: list[str]) -> list[Job | Rollout]:
     """Find them all before any is changed, so that one wrong id changes nothing."""
-    found = (next(filter(None, (find(given, text) for find in FINDERS)), None) or given.job(text) for text in texts)
+    found: list[Job | Rollout] = [find_rollout(given, text) or given.job(text) for text in texts]
     return list({work.id: work for work in found}.values())
 
 
@@ -70,7 +52,7 @@ def retry(
     failed: Annotated[bool, typer.Option("--failed", help="Every failed job.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Run failed jobs again, with all of their attempts, or what failed of a workflow or a rollout."""
+    """Run failed jobs, workflows or rollouts again. Each job gets all of its attempts."""
     if bool(ids) == failed:
         raise InvalidInput("give either ids or --failed")
     retried = _retry_named(given, ids) if ids else _retry_all(given)
@@ -160,11 +142,7 @@ def drain(
     as_json: Json = False,
 ) -> None:
     """Give a node no new jobs, and let it empty."""
-    try:
-        seconds = None if deadline is None else parse_duration(deadline)
-    except InvalidInput as error:
-        raise InvalidInput(f"--deadline: {error}") from None
-    given.client.drain(node, seconds)
+    given.client.drain(node, None if deadline is None else seconds_of("--deadline", deadline))
     announced = 0
     while wait and (info := _node(given, node)) and info.jobs:
         if info.jobs != announced:

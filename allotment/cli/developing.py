@@ -24,7 +24,7 @@ def dev(
         int | None, typer.Option(min=1, max=65535, metavar="N", help="Redis's port; by default a free one.")
     ] = None,
 ) -> None:
-    """Run an app on a private Redis, a dispatcher and one node, until Ctrl-C."""
+    """Run an app on a private cluster, until Ctrl-C. That is a Redis, a dispatcher and one node."""
     if given.app_name is None:
         raise InvalidInput("dev runs a Celery app; name it with -A")
     from allotment.cli.local_cluster import Interrupted, local_cluster

@@ -16,7 +16,8 @@ from allotment.cli.apps import load_app
 from allotment.cli.naming import job_named
 from allotment.client.client import Client
 from allotment.client.job import Job
-from allotment.model.quantities import format_size, parse_size
+from allotment.model.files import pointing_at
+from allotment.model.quantities import format_size, parse_duration, parse_size
 from allotment.store.connection import Store
 
 S = TypeVar("S", bound=Settings)
@@ -30,6 +31,7 @@ _INTERNAL = ("container_group",)
 
 AppName = Annotated[str | None, typer.Option("--app", "-A", metavar="APP", help="The Celery app, as for `celery -A`.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Limit = Annotated[int, typer.Option(min=0, max=10**9, metavar="N", help="The most to list; 0 for all.")]
 JobId = Annotated[str, typer.Argument(metavar="ID", help="A job id or a Celery task id, or the start of one.")]
 
 
@@ -97,6 +99,11 @@ connected = with_flags(Settings, CONNECTING)
 def split_names(texts: list[str] | None) -> list[str] | None:
     """Read a repeatable flag whose values may also be joined by commas."""
     return [name.strip() for text in texts for name in text.split(",")] if texts else None
+
+
+def seconds_of(flag: str, text: str) -> float:
+    with pointing_at(flag):
+        return parse_duration(text)
 
 
 def _flag(name: str, field: FieldInfo) -> Any:

@@ -1,26 +1,56 @@
 """What a word on the command line stands for, as jobs, workflows and rollouts share the commands."""
 
+import re
 from contextlib import suppress
 
 from allotment.model.errors import InvalidInput, UnknownJob
+from allotment.model.listing import some_of
 from allotment.model.prerequisites import WORKFLOW
-from allotment.store import jobs
+from allotment.model.records import JobState
+from allotment.store import jobs, services
 from allotment.store.connection import Store
+from allotment.store.decoding import Fields
 from allotment.store.rollouts import records
 from allotment.store.rollouts.steps import step_job
+
+# The names of plain jobs have no index.
+NAMES_SEARCHED = 1000
+_LISTED_ID = re.compile(r"[0-9a-f-]{8,}")
 
 
 def job_named(store: Store, text: str) -> str:
     """Return the id of a job or a workflow, or of a rollout's step that is given as ROLLOUT/TARGET/STEP."""
     try:
-        return jobs.complete_id(store, text)
-    except UnknownJob:
+        job_id = jobs.complete_id(store, text)
+    except (UnknownJob, InvalidInput) as error:
         name, _, path = text.partition("/")
-        if (rollout_id := _rollout_or_none(store, name)) is None:
-            raise
+        if isinstance(error, UnknownJob) and (rollout_id := _rollout_or_none(store, name)):
+            return _step_named(store, rollout_id, name, path)
+        _refuse_other_names(store, text)
+        raise
+    if job_id != text and job_id.startswith(text) and not _LISTED_ID.fullmatch(text):
+        _refuse_other_names(store, text, jobs.find(store, job_id).fields)
+    return job_id
+
+
+def _step_named(store: Store, rollout_id: str, name: str, path: str) -> str:
     if not path:
         raise InvalidInput(f"{name!r} is a rollout; see `allot rollouts {name}`, or name a step as {name}/TARGET/STEP")
     return step_job(store, rollout_id, path)
+
+
+def _refuse_other_names(store: Store, text: str, match: Fields | None = None) -> None:
+    """Or `allot cancel db`, meant for a service or a job of that name, would cancel whichever id starts with db."""
+    has_the_name = match is not None and match.get("name") == text
+    if match and has_the_name and match["task"] == WORKFLOW:
+        return
+    if services.read(store, [text]):
+        raise InvalidInput(f"{text!r} is a service; `allot why {text}` lists the ids of its replicas")
+    if has_the_name:
+        return
+    listed = jobs.recent(store, list(JobState), NAMES_SEARCHED)
+    if named := [job.id for job in listed if job.name == text and job.task != WORKFLOW]:
+        raise InvalidInput(f"{text!r} is only the name of {some_of('job', named, len(named), 3)}; give an id")
 
 
 def rollout_named(store: Store, text: str) -> str | None:
@@ -30,12 +60,14 @@ def rollout_named(store: Store, text: str) -> str | None:
     """
     if (rollout_id := _rollout_or_none(store, text)) is None or rollout_id == text:
         return rollout_id
+    rollout = records.read(store, rollout_id)
+    names_rollout = rollout.fields["name"] == text
     try:
         job = jobs.find(store, job_id := jobs.complete_id(store, text))
     except UnknownJob:
+        if not names_rollout:
+            _refuse_other_names(store, text)
         return rollout_id
-    rollout = records.read(store, rollout_id)
-    names_rollout = rollout.fields["name"] == text
     names_workflow = job.fields["task"] == WORKFLOW and job.fields["name"] == text
     if job_id == text:
         return None

@@ -32,7 +32,7 @@ def plan(
     scores: Annotated[bool, typer.Option("--scores", help="Show what each node is worth to each service.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Show where jobs and replicas would go and why, on a file's nodes or else the cluster's. Nothing is changed."""
+    """Show where work would go and why, changing nothing. It uses a file's nodes, or else the cluster's."""
     # These load NumPy and the service planner, which other commands can do without.
     from allotment.cli import planned_services
     from allotment.model.service_placing.stated import settle_services

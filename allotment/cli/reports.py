@@ -7,25 +7,23 @@ from typing import Annotated
 
 import typer
 
-from allotment.cli.flags import Given, JobId, Json, connected, split_names
+from allotment.cli.flags import Given, JobId, Json, Limit, connected, split_names
 from allotment.cli.groups import group_statuses, say_groups
 from allotment.cli.rollouts import explain_rollout
 from allotment.cli.services import explain_service, say_services
-from allotment.cli.tables import amounts, cause, clipped, say_table, short_id, tally, usages
-from allotment.cli.text import say, say_json, tell
-from allotment.model.errors import InvalidInput
+from allotment.cli.tables import amounts, cause, clipped, say_listing, say_table, short_id, tally, usages
+from allotment.cli.text import say, say_json
+from allotment.client.arguments import checked_states
+from allotment.model.files import pointing_at
 from allotment.model.quantities import format_duration, format_size
 from allotment.model.records import JobState
 from allotment.model.views import HistoryEntry, JobInfo
 from allotment.store.cluster import occupancy
 
-# Each explains what a text stands for, or returns False. They are asked before it is taken for a job's id.
-EXPLAINERS = (explain_service, explain_rollout)
-
 
 @connected
 def status(given: Given, as_json: Json = False) -> None:
-    """Show the dispatcher, the counts of nodes and jobs, the capacity in use, the groups and the services."""
+    """Sum up the cluster. It shows the dispatcher, nodes, jobs, capacity in use, groups and services."""
     cluster = given.client.status()
     groups = group_statuses(occupancy(given.store))
     services = given.client.services()
@@ -78,24 +76,14 @@ def jobs(
     state: Annotated[
         list[str] | None, typer.Option(metavar="VALUE", help=f"Only these: {', '.join(JobState)}. Repeatable.")
     ] = None,
-    limit: Annotated[int, typer.Option(min=0, max=10**9, metavar="N", help="The most to list; 0 for all.")] = 100,
+    limit: Limit = 100,
     as_json: Json = False,
 ) -> None:
-    """List unfinished jobs in submission order, then finished ones, the latest first."""
-    states = [name.lower() for name in split_names(state) or ()]
-    for name in states:
-        if name not in list(JobState):
-            raise InvalidInput(f"--state: unknown state {name!r:.80}; the states are {', '.join(JobState)}")
-    found = given.client.jobs(states, limit + 1 if limit else None)
-    listed = found[: limit or None]
-    if as_json:
-        say_json(listed)
-    elif listed:
-        say_table([("ID", "NAME", "TASK", "STATE", "NODE", "NEEDS", "AGE", "DETAIL"), *map(_job_row, listed)])
-    else:
-        say("no jobs")
-    if len(found) > len(listed):
-        tell(f"only the first {limit} are listed; --limit 0 lists all")
+    """List jobs. Unfinished ones come in submission order, then finished ones, the latest first."""
+    with pointing_at("--state"):
+        states = checked_states([name.lower() for name in split_names(state) or ()])
+    heading = ("ID", "NAME", "TASK", "STATE", "NODE", "NEEDS", "AGE", "DETAIL")
+    say_listing(lambda most: given.client.jobs(states, most), limit, as_json, "jobs", heading, _job_row)
 
 
 def _job_row(job: JobInfo) -> tuple[object, ...]:
@@ -107,11 +95,13 @@ def _job_row(job: JobInfo) -> tuple[object, ...]:
 @connected
 def why(
     given: Given,
-    job: Annotated[str, typer.Argument(metavar="ID", help="A name, or a job or task id or the start of one.")],
+    job: Annotated[
+        str, typer.Argument(metavar="ID", help="An id or its start, or the name of a workflow, a rollout or a service.")
+    ],
     as_json: Json = False,
 ) -> None:
-    """Say why a job, a rollout or a service is in its state, and whether waiting can help."""
-    if any(explain(given, job, as_json) for explain in EXPLAINERS):
+    """Explain a job, a workflow, a rollout or a service. It says why it is in its state, and if waiting can help."""
+    if explain_service(given, job, as_json) or explain_rollout(given, job, as_json):
         return None
     explanation = given.job(job).why()
     return say_json(explanation) if as_json else say(explanation.message)
@@ -119,7 +109,7 @@ def why(
 
 @connected
 def history(given: Given, job: JobId, as_json: Json = False) -> None:
-    """List every step of a job's life, across its attempts and retries."""
+    """List every step of a job, across attempts and retries."""
     steps = given.job(job).history()
     if as_json:
         return say_json(steps)

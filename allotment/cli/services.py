@@ -114,7 +114,7 @@ def move(
 
 @connected
 def unmanage(given: Given, service: ServiceName, as_json: Json = False) -> None:
-    """Leave a service's replicas as they are, for maintenance by hand."""
+    """Leave a service's replicas as they are, for maintenance."""
     _control(given, service, Service.unmanage, "is unmanaged", as_json)
 
 
@@ -196,7 +196,7 @@ def _report_ticket(given: Given, ticket: str, held: bool, as_json: bool) -> None
 
 @connected
 def grant(given: Given, ticket: TicketName, as_json: Json = False) -> None:
-    """Grant a ticket, so that the services that need it run or are promoted."""
+    """Grant a ticket. The services that need it run, or are promoted."""
     given.client.grant(ticket)
     _report_ticket(given, ticket, True, as_json)
 

@@ -13,14 +13,13 @@ import typer
 
 from allotment.broker_config.settings import DispatcherSettings
 from allotment.cli.added_nodes import added_nodes
-from allotment.cli.flags import CONNECTING, Given, Json, split_names, with_flags
+from allotment.cli.flags import CONNECTING, Given, Json, seconds_of, split_names, with_flags
 from allotment.cli.reading import read_file
 from allotment.cli.text import say, say_json, tell
 from allotment.model.config import Policy
 from allotment.model.errors import InvalidInput
-from allotment.model.files import PlanFile, pointing_at, read_plan_file
+from allotment.model.files import PlanFile, read_plan_file
 from allotment.model.placing.occupancy import Occupancy
-from allotment.model.quantities import parse_duration
 from allotment.model.scenario import scenario_of
 
 if TYPE_CHECKING:
@@ -57,14 +56,14 @@ def simulate(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Run jobs through the real engine on a virtual clock, on a file's nodes or the cluster's. Nothing is changed."""
+    """Run jobs on a virtual clock, changing nothing. The real engine uses a file's nodes or the cluster's."""
     # These load NumPy, which other commands can do without.
     from allotment.cli import simulation_text
     from allotment.scheduler.simulation.report import job_reports, summarize
     from allotment.scheduler.simulation.world import World
 
-    stop = math.inf if until is None else _seconds("--until", until)
-    default_duration, settings = _seconds("--duration", duration), given.settings(DispatcherSettings)
+    stop = math.inf if until is None else seconds_of("--until", until)
+    default_duration, settings = seconds_of("--duration", duration), given.settings(DispatcherSettings)
     policies = _policies(policy)
     if plot:
         _check_can_plot(plot)
@@ -97,11 +96,6 @@ def simulate(
     simulation_text.say_summary(summary, default_duration)
     simulation_text.say_left_out(shown.stories)
     return simulation_text.say_comparison(summaries) if len(summaries) > 1 else None
-
-
-def _seconds(flag: str, text: str) -> float:
-    with pointing_at(flag):
-        return parse_duration(text)
 
 
 def _policies(texts: list[str] | None) -> list[Policy]:

@@ -96,7 +96,7 @@ def submit(
     wait: Annotated[bool, typer.Option("--wait", help="Then print its result or output.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Submit a task by name, or the command that follows --, and print the job's id."""
+    """Submit a task, or a command after --, and print its id."""
     if fresh_for is not None and shared is None:
         raise InvalidInput("--fresh-for: needs --shared")
     fields = {

@@ -1,11 +1,13 @@
 """Aligned columns that are never wrapped or cut, so that they read the same through a pipe."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
-from allotment.cli.text import printable
+from allotment.cli.text import printable, say, say_json, tell
 from allotment.model.quantities import format_amount
+
+T = TypeVar("T")
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 MAX_DETAIL = 120
@@ -13,6 +15,27 @@ MAX_DETAIL = 120
 
 def say_table(rows: Iterable[Sequence[object]]) -> None:
     print("\n".join(table_lines(rows)), flush=True)
+
+
+def say_listing(
+    read: Callable[[int | None], list[T]],
+    limit: int,
+    as_json: bool,
+    nouns: str,
+    heading: Sequence[str],
+    row: Callable[[T], Sequence[object]],
+) -> None:
+    """Show up to `limit` things, or all for 0, and tell if there are more."""
+    found = read(limit + 1 if limit else None)
+    listed = found[: limit or None]
+    if as_json:
+        say_json(listed)
+    elif listed:
+        say_table([heading, *map(row, listed)])
+    else:
+        say(f"no {nouns}")
+    if len(found) > len(listed):
+        tell(f"only the first {limit} are listed; --limit 0 lists all")
 
 
 def table_lines(rows: Iterable[Sequence[object]]) -> list[str]:

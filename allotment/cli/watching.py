@@ -8,12 +8,11 @@ from typing import Annotated
 
 import typer
 
-from allotment.cli.flags import Given, Json, connected
+from allotment.cli.flags import Given, Json, connected, seconds_of
 from allotment.cli.screen import Frame, demand_rows, frame_lines, read_frame
 from allotment.cli.tables import say_table
 from allotment.cli.text import printable, say, say_json, without_secrets
 from allotment.model.errors import InvalidInput, Unavailable
-from allotment.model.quantities import parse_duration
 from allotment.model.validation import suggestion
 
 SHORTEST_INTERVAL = 0.1
@@ -25,7 +24,7 @@ def demand(
     group: Annotated[str | None, typer.Argument(metavar="[GROUP]", help="Only this group.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Show how many nodes each group needs for its running and waiting work, and which are idle."""
+    """Show how many nodes each group needs, and which are idle."""
     groups = given.client.demand()
     if group is not None:
         if group not in groups:
@@ -45,11 +44,8 @@ def top(
     once: Annotated[bool, typer.Option("--once", help="Print one picture, as when the output is no terminal.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Watch whether the cluster is healthy, how full it is, and who waits and why, until Ctrl-C."""
-    try:
-        seconds = max(parse_duration(interval), SHORTEST_INTERVAL)
-    except InvalidInput as error:
-        raise InvalidInput(f"--interval: {error}") from None
+    """Watch the cluster until Ctrl-C. It shows its health, how full it is, and who waits and why."""
+    seconds = max(seconds_of("--interval", interval), SHORTEST_INTERVAL)
     first = read_frame(given.store)
     if as_json:
         return say_json(first)

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from allotment.cli.flags import Given, Json, connected
-from allotment.cli.tables import cause, clipped, say_table, short_id
-from allotment.cli.text import say, say_json, tell
+from allotment.cli.flags import Given, Json, Limit, connected
+from allotment.cli.naming import job_named
+from allotment.cli.tables import cause, clipped, say_listing, say_table, short_id
+from allotment.cli.text import say, say_json
 from allotment.client.job import each_completed
 from allotment.client.workflow import Workflow, answer
 from allotment.model.errors import InvalidInput
@@ -31,10 +32,10 @@ def workflows(
     wait: Annotated[
         bool, typer.Option("--wait", help="Wait for the run's verdict; exit 1 unless it succeeds.")
     ] = False,
-    limit: Annotated[int, typer.Option(min=0, max=10**9, metavar="N", help="The most to list; 0 for all.")] = 100,
+    limit: Limit = 100,
     as_json: Json = False,
 ) -> None:
-    """List the runs of workflows, the latest first, or show the jobs of one."""
+    """List the runs of workflows, or show the jobs of one."""
     if run is not None:
         workflow = given.client.workflow(run)
         if wait:
@@ -43,16 +44,8 @@ def workflows(
         raise typer.Exit(1 if wait and workflow.state is not JobState.SUCCEEDED else 0)
     if wait:
         raise InvalidInput("--wait needs a run")
-    found = given.client.workflows(limit + 1 if limit else None)
-    listed = found[: limit or None]
-    if as_json:
-        say_json(listed)
-    elif listed:
-        say_table([("ID", "NAME", "STATE", "AGE", "DETAIL"), *(_run_row(given, info) for info in listed)])
-    else:
-        say("no workflows")
-    if len(found) > len(listed):
-        tell(f"only the first {limit} are listed; --limit 0 lists all")
+    heading = ("ID", "NAME", "STATE", "AGE", "DETAIL")
+    say_listing(given.client.workflows, limit, as_json, "workflows", heading, lambda info: _run_row(given, info))
 
 
 def _run_row(given: Given, info: JobInfo) -> tuple[object, ...]:
@@ -89,5 +82,5 @@ def deny(given: Given, approval: Approval, comment: Comment = None, as_json: Jso
 
 
 def _answer(given: Given, text: str, approved: bool, comment: str | None, as_json: bool) -> None:
-    info = given.client.job(answer(given.store, jobs.complete_id(given.store, text), approved, comment)).info()
+    info = given.client.job(answer(given.store, job_named(given.store, text), approved, comment)).info()
     return say_json(info) if as_json else say(f"{info.id} {info.name} {'approved' if approved else 'denied'}")

@@ -6,7 +6,7 @@ from allotment.cli.flags import Json
 
 
 def demo(as_json: Json = False) -> None:
-    """Watch three unequal nodes share a mixed workload, on a private Redis. It ends by itself."""
+    """Watch three unequal nodes share a mixed workload. It runs on a private Redis, and ends by itself."""
     from allotment.cli.demo.running import run_demo
 
     raise typer.Exit(run_demo(as_json))
