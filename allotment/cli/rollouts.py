@@ -5,15 +5,15 @@ from typing import Annotated
 import typer
 
 from allotment.cli import services
-from allotment.cli.flags import Given, Json, connected
+from allotment.cli.flags import Given, Json, Limit, connected
 from allotment.cli.naming import rollout_named
 from allotment.cli.rollout_progress import describe, follow, position, say_recap
-from allotment.cli.tables import clipped, say_table, short_id, tally
-from allotment.cli.text import say, say_json, tell
+from allotment.cli.tables import clipped, say_listing, short_id, tally
+from allotment.cli.text import say, say_json
 from allotment.client.rollouts.handle import Rollout
 from allotment.model.errors import InvalidInput, UnknownJob
+from allotment.model.rollouts.views import RolloutInfo
 from allotment.store import services as stored_services
-from allotment.store.rollouts import records
 
 _HELP = "A rollout's name or id, or the start of its id."
 Which = Annotated[str, typer.Argument(metavar="ROLLOUT", help=_HELP)]
@@ -37,14 +37,15 @@ def rollouts(
     given: Given,
     which: Annotated[str | None, typer.Argument(metavar="[ROLLOUT]", help=_HELP)] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Follow it to its end; exit 1 unless it succeeds.")] = False,
-    limit: Annotated[int, typer.Option(min=0, max=10**9, metavar="N", help="The most to list; 0 for all.")] = 100,
+    limit: Limit = 100,
     as_json: Json = False,
 ) -> None:
     """List rollouts, or show where each target of one has got to."""
     if which is None:
         if wait:
             raise InvalidInput("--wait needs a rollout")
-        _list(given, limit, as_json)
+        heading = ("ID", "NAME", "STATE", "STRATEGY", "TARGETS", "DETAIL")
+        say_listing(given.client.rollouts, limit, as_json, "rollouts", heading, _row)
         return
     rollout = given.client.rollout(which)
     succeeded = follow([rollout]) if wait else True
@@ -58,18 +59,8 @@ def rollouts(
         raise typer.Exit(1)
 
 
-def _list(given: Given, limit: int, as_json: bool) -> None:
-    infos = records.recent(given.store, limit + 1 if limit else None)
-    if limit and infos[limit:]:
-        del infos[limit:]
-        tell(f"only the first {limit} are listed; --limit 0 lists all")
-    if as_json:
-        say_json(infos)
-    elif infos:
-        rows = [(short_id(i.id), i.name, i.state, i.strategy, tally(i.targets), clipped(position(i))) for i in infos]
-        say_table([("ID", "NAME", "STATE", "STRATEGY", "TARGETS", "DETAIL"), *rows])
-    else:
-        say("no rollouts")
+def _row(info: RolloutInfo) -> tuple[object, ...]:
+    return short_id(info.id), info.name, info.state, info.strategy, tally(info.targets), clipped(position(info))
 
 
 def _report(rollout: Rollout, as_json: bool, what: str = "") -> None:
@@ -89,7 +80,7 @@ def pause(given: Given, which: Which, as_json: Json = False) -> None:
 
 @connected
 def resume(given: Given, name: Resumable, as_json: Json = False) -> None:
-    """Let a paused rollout go on. Or forget a service's failures, so that a halted update goes on."""
+    """Let a paused rollout or a halted service go on. A service's failures are forgotten."""
     is_service = bool(stored_services.read(given.store, [name]))
     try:
         rollout = given.client.rollout(name)
