@@ -11,7 +11,7 @@ from allotment.model.labels import LabelValue
 from allotment.model.options import parse_needs
 from allotment.model.quantities import parse_size
 from allotment.model.records import Role
-from allotment.model.validation import Duration, Name, Number, Text, describe, listed
+from allotment.model.validation import Duration, Name, Number, Text, describe, listed, lowered
 
 MIB = 1024**2
 
@@ -45,15 +45,11 @@ def _names(value: Any) -> Any:
     return [name.strip() for text in texts for name in str(text).split(",") if name.strip()]
 
 
-def _lower(value: Any) -> Any:
-    return value.lower() if isinstance(value, str) else value
-
-
 Size = Annotated[int, BeforeValidator(parse_size)]
 Period = Annotated[Duration, Field(gt=0)]
 Lease = Annotated[Duration, Field(ge=1)]
 AmountPairs = Annotated[dict[str, int], NoDecode, BeforeValidator(_amounts)]
-LogLevel = Annotated[Literal["debug", "info", "warning", "error", "critical"], BeforeValidator(_lower)]
+LogLevel = Annotated[Literal["debug", "info", "warning", "error", "critical"], BeforeValidator(lowered)]
 
 
 class Settings(BaseSettings):
@@ -74,7 +70,7 @@ class Settings(BaseSettings):
 
 class ServerSettings(Settings):
     log_level: LogLevel = Field("info", description="debug, info, warning, error or critical.")
-    log_format: Annotated[Literal["text", "json"], BeforeValidator(_lower)] = Field(
+    log_format: Annotated[Literal["text", "json"], BeforeValidator(lowered)] = Field(
         "text", description="text, or json for one object a line."
     )
     metrics_port: Annotated[int, Field(ge=1, le=65535)] | None = Field(
@@ -86,7 +82,7 @@ class ServerSettings(Settings):
 
 class DispatcherSettings(ServerSettings):
     broker: str | None = Field(None, repr=False, description="The Celery broker; by default the app's, else --url.")
-    policy: Annotated[Policy, BeforeValidator(_lower)] = Field(
+    policy: Annotated[Policy, BeforeValidator(lowered)] = Field(
         Policy.FIT, description="fit, spread, pack or fewest. A policy set with `allot apply` outranks it."
     )
     reserve_after: Duration = Field(30.0, description="How long a job is passed over before room is reserved for it.")
@@ -112,7 +108,7 @@ class NodeSettings(ServerSettings):
     labels: Annotated[dict[Text, LabelValue], NoDecode, BeforeValidator(parse_pairs)] = Field(
         {}, description="A label, such as rack=r1."
     )
-    role: Annotated[Role, BeforeValidator(_lower)] = Field(Role.HYBRID, description="hybrid, execution or control.")
+    role: Annotated[Role, BeforeValidator(lowered)] = Field(Role.HYBRID, description="hybrid, execution or control.")
     dedicated: bool = Field(False, description="Take only jobs that name one of the node's groups.")
     overcommit: Annotated[Overcommit, NoDecode, BeforeValidator(parse_pairs)] = Field(
         {}, description="How many times each resource may be booked, such as cpu=2,memory=1.5."

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from allotment.model import documents
 from allotment.model.errors import InvalidInput
 from allotment.model.files import read_job_file
+from allotment.model.request import layer_of
 
 SAMPLE = """\
 policy: pack
@@ -51,7 +52,7 @@ def test_a_file_reads_the_same_however_it_was_saved(content):
     file = read(content)
     (job,) = file.jobs
     assert (file.config.policy, job.name, job.args, job.priority) == ("pack", "café", [1, "2"], 5)
-    assert job.layer()["needs"] == {"cpu": 2000, "memory": 2**30}
+    assert layer_of(job)["needs"] == {"cpu": 2000, "memory": 2**30}
 
 
 @pytest.mark.parametrize("word", ["no", "On", "true", "1.10", "010", "0x1F", "1:30", "1e3", "1_000", "2026-01-02"])
@@ -89,7 +90,7 @@ def test_anchors_and_merges_share_fields():
     ("content", "expected"),
     [
         ("", "empty"),
-        ("jobs:", "neither jobs nor a policy"),
+        ("jobs:", "all of its sections are empty"),
         ("- {task: t}", "under `jobs:`"),
         ("job: []", "unknown field 'job'; did you mean 'jobs'?"),
         ("volumes: []", "unknown field 'volumes'"),

@@ -145,7 +145,7 @@ def read_text(stream: BinaryIO) -> str:
 def _document(stream: BinaryIO, name: str) -> dict[str, Any]:
     document = documents.parse(read_text(stream), only_json=name.lower().endswith(".json"))
     if documents.is_null(document):
-        raise InvalidInput("empty; it should have jobs, a policy or groups")
+        raise InvalidInput("empty; it should have a section, such as jobs, services or groups")
     if not isinstance(document, dict):
         raise InvalidInput("expected a mapping with the list of jobs under `jobs:`")
     return document
@@ -160,7 +160,7 @@ def _file(document: dict[str, Any], file_name: str, applying: bool) -> File:
         listed = {name: document.pop(name) for name in SECTIONS if isinstance(document.get(name), list)}
         settings = validated(_Sections, documents.as_text(document, "") | listed)
         if all(value is None for _, value in settings):
-            raise InvalidInput("has neither jobs nor a policy, groups or a control cost")
+            raise InvalidInput("all of its sections are empty")
     sections = {name: read_entries(name, SECTIONS[name], given, file_name, applying) for name, given in listed.items()}
     return File(file_name, settings.change, sections, settings.tickets or {})
 

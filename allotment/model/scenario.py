@@ -15,6 +15,7 @@ from allotment.model.placing.room import Room
 from allotment.model.placing.rules import controllers_for, own_load
 from allotment.model.quantities import MILLI
 from allotment.model.records import ANY_TASK, COMMAND, Booking, GangSeat, Role, WaitingJob
+from allotment.model.request import layer_of
 from allotment.model.spec import JobSpec, SenderOptions, TaskEntry, parse_spec, resolve
 from allotment.model.validation import suggestion
 
@@ -74,7 +75,7 @@ def _job(
     asked = repr([(name, getattr(entry, name)) for name in sorted(entry.model_fields_set - _NOT_IN_A_SPEC)])
     try:
         if asked not in specs:
-            specs[asked] = parse_spec(resolve(SenderOptions(call=entry.layer()), known, entry.args, entry.kwargs))
+            specs[asked] = parse_spec(resolve(SenderOptions(call=layer_of(entry)), known, entry.args, entry.kwargs))
     except InvalidInput as error:
         hint = (
             "; the task's parameters are not known here, so give it in kwargs" if entry.args and not registered else ""
