@@ -30,13 +30,16 @@ class ScriptCaller:
         self._kept: list[tuple[Any, int, float]] = []
 
     def call(self, script: str, arguments: Sequence[bytes]) -> Any:
+        try:
+            return self.command(b"EVALSHA", _digest(script), b"0", *arguments)
+        except NoScriptError:
+            self.command(b"SCRIPT", b"LOAD", source(script).encode())
+            return self.command(b"EVALSHA", _digest(script), b"0", *arguments)
+
+    def command(self, *words: bytes) -> Any:
         connection, trusted_until = self._borrow()
         try:
-            try:
-                answer = _ask(connection, b"EVALSHA", _digest(script), b"0", *arguments)
-            except NoScriptError:
-                _ask(connection, b"SCRIPT", b"LOAD", source(script).encode())
-                answer = _ask(connection, b"EVALSHA", _digest(script), b"0", *arguments)
+            answer = _ask(connection, *words)
         except BaseException:
             # A signal may have come between the question and its answer.
             connection.disconnect()

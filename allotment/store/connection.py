@@ -71,6 +71,10 @@ class Store:
         with self.redis():
             return self._scripts.call(script, [self._prefix.encode(), encoded, *blobs])
 
+    def read_hash(self, key: str, fields: Sequence[str]) -> Any:
+        with self.redis():
+            return self._scripts.command(b"HMGET", key.encode(), *map(str.encode, fields))
+
     def read_fields(self, kind: str, names: Sequence[bytes], fields: Sequence[bytes]) -> list[list[Any]]:
         """Read the same fields of many hashes, several times faster than redis-py's pipeline does."""
         start, pool = self.key(kind, "").encode(), self._redis.connection_pool
