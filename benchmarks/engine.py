@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from allotment.model.records import WaitingJob
-from allotment.scheduler.engine import CYCLE_BUDGET, PLACING_TIME
+from allotment.scheduler.engine import PLACING_TIME
 from benchmarks.engine_load import Load
 from benchmarks.rows import Row
 
 NODES = 5000
 ROUNDS = 5
+CYCLE_BUDGET_MS = 50
 # Endings and submissions in each cycle.
 BURST = 200
 TRICKLE = 50
@@ -127,4 +128,4 @@ def cycles(folder: Path) -> Iterator[Row]:
     assert len(load.engine.lines) > 19_000
     rounds = ([each for _ in range(50) for each in cycle_times(load, 100_000)] for _ in range(ROUNDS))
     slowest = [statistics.quantiles(times, n=100, method="inclusive")[-1] for times in rounds]
-    yield Row("Cycle with 20,000 shapes, p99", slowest, "ms", at_most=CYCLE_BUDGET * 1000)
+    yield Row("Cycle with 20,000 shapes, p99", slowest, "ms", at_most=CYCLE_BUDGET_MS)

@@ -13,11 +13,12 @@ from allotment.model.config import Policy
 from allotment.model.placing.explain import explain_choice
 from allotment.model.placing.offers import any_offers, bookings_for
 from allotment.model.placing.rules import miss_on
-from allotment.model.records import NodeState
-from allotment.scheduler.placement import board, bursts
+from allotment.model.records import BookingReleased, JobEnded, JobState, NodeState
+from allotment.scheduler.placement import board, bursts, known_losses, stranding, worth
 from allotment.scheduler.placement.chooser import Chooser
 from allotment.scheduler.placement.ledger import Ledger
-from tests.builders import config, job, node
+from allotment.scheduler.runs import Runs
+from tests.builders import config, engine, job, node
 from tests.test_placement_fit import random_cluster, random_jobs
 
 
@@ -31,7 +32,7 @@ class Rig:
             self.ledger.set_node(each)
         self.ledger.refresh()
         self.chooser = Chooser(self.ledger, Policy.FIT)
-        for each in shapes * bursts.MIN_JOBS_OF_A_SHAPE:
+        for each in shapes * stranding.ENOUGH_JOBS:
             self.chooser.note_arrival(each)
 
     def place(self, job):
@@ -48,7 +49,8 @@ def small_bursts():
         patch.setattr(bursts, "MIN_NODES", 1)
         patch.setattr(bursts, "MIN_PLACEMENTS_A_CYCLE", 0)
         patch.setattr(board, "NODES_PER_ABSENCE", 2)
-        patch.setattr(board, "PAIRS_AT_ONCE", 7)
+        patch.setattr(worth, "STATES_AT_ONCE", 7)
+        patch.setattr(known_losses, "STATES_FOR_A_NODE", 2)
         yield
 
 
@@ -107,12 +109,82 @@ def test_a_burst_breaks_no_rule_and_refuses_no_job_that_fits(seed, settings):
 
 
 @pytest.mark.usefixtures("small_bursts")
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(10))
 def test_with_no_node_sitting_out_the_board_agrees_with_the_exact_ranking(monkeypatch, seed):
     monkeypatch.setattr(board, "NODES_PER_ABSENCE", 8)
     chance = random.Random(seed)
     shapes = [each for each in random_jobs(chance, 8) if each.spec.needs]
     rig = Rig(random_cluster(chance, 8), shapes)
     for each in chance.choices(shapes, k=50):
+        rig.chooser.begin_cycle()
         exact, offer = next(rig.chooser.offers(each), None), rig.place(each)
         assert (offer and (offer.room, offer.gap)) == (exact and (exact.room, exact.gap))
+
+
+SEEDS = 10
+SOMETIMES = [
+    {"priority": 1},
+    {"priority": -1, "preemptible": True},
+    {"tenant": "other"},
+    {"mutex": "k"},
+    {"holds": "k"},
+    {"limits": "two"},
+    {"queue_timeout": 20},
+    {"timeout": 5},
+    {"exclusive": "e"},
+]
+SETTINGS = [
+    {},
+    {},
+    {},
+    {"groups": {"g": {"match": {"model": "x"}, "max_jobs": 30}}},
+    {"tenants": {"default": {"quota": {"cpu": 200}}}},
+    {"control_cost": {"cpu": 0.1}},
+]
+
+
+def story(seed):
+    """Return every plan of a random workload that sometimes fills its cluster."""
+    chance = random.Random(seed)
+    scheduler = engine(
+        *random_cluster(chance, 24), config(limits={"two": {"concurrent": 2}}, **chance.choice(SETTINGS))
+    )
+    shapes = random_jobs(chance, 8) * 3 + [job("", **options) for options in chance.sample(SOMETIMES, 3)]
+    orders, told = count(), []
+    for now in range(0, 80, 10):
+        for shape, order in zip(chance.choices(shapes, k=chance.choice([5, 40])), orders, strict=False):
+            scheduler.apply([replace(shape, id=f"j{order}", order=order, ready_at=now)])
+        plan = scheduler.plan(now)
+        told.append([(p.job.id, replace(p.booking, id=""), p.choice) for p in plan.placements])
+        told.append([[each.job.id for each in plan.expiries], scheduler.outlook, list(scheduler.waiting)])
+        for booking in list(scheduler.ledger.bookings.values()):
+            if chance.random() < 0.4:
+                scheduler.apply([JobEnded(booking.job, JobState.SUCCEEDED), BookingReleased(booking.id)])
+    return told
+
+
+@pytest.mark.usefixtures("small_bursts")
+def test_jobs_that_are_placed_in_runs_get_what_they_would_get_one_by_one(monkeypatch):
+    monkeypatch.setattr(worth, "STATES_AT_ONCE", 500)
+    in_runs, place = [], Runs.place
+    monkeypatch.setattr(Runs, "place", lambda *args: in_runs.extend(run := place(*args)) or run)
+    stories = list(map(story, range(SEEDS)))
+    assert len(in_runs) > 10 * SEEDS
+    monkeypatch.setattr(Runs, "place", lambda *args: [])
+    assert list(map(story, range(SEEDS))) == stories
+
+
+@pytest.mark.usefixtures("small_bursts")
+def test_a_run_keeps_to_the_size_of_a_plan_and_to_the_cycles_time(monkeypatch):
+    monkeypatch.setattr("allotment.scheduler.engine.MAX_PLAN_ITEMS", 7)
+    scheduler = engine(*(node(f"n{n}", cpu=8) for n in range(40)), *(job(f"j{n}") for n in range(30)))
+    assert [len(scheduler.plan(0).placements), len(scheduler.plan(0, lambda: True).placements)] == [7, 1]
+
+
+@pytest.mark.usefixtures("small_bursts")
+def test_nodes_in_a_state_that_has_been_seen_are_not_scored_again(monkeypatch):
+    small, large = job("small"), job("large", {"cpu": 3})
+    rig, scored, losses = Rig([node(f"n{n}", cpu=8) for n in range(50)], [small, large]), [], worth.Worth.rough_losses
+    monkeypatch.setattr(worth.Worth, "rough_losses", lambda *args: scored.extend(args[1]) or losses(*args))
+    assert all(rig.place(each) for each in [small, large] * 25)
+    assert 0 < len(scored) <= 2 * 8

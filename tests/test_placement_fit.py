@@ -182,7 +182,8 @@ def test_kept_and_shared_losses_are_those_of_scoring_each_node_afresh(seed):
     scheduler.plan(0)
     candidates, recent = CandidateCache(ledger), mix.Mix()
     stranding = Stranding(ledger, candidates)
-    for each in jobs:
+    # Enough that one summary outlasts the placements below.
+    for each in jobs * 3:
         stranding.note_arrival(each)
         recent.note(each)
     plain = worth.Worth(ledger, recent, candidates)

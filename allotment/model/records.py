@@ -194,8 +194,9 @@ class Booking:
             spec.priority,
             spec.preemptible,
             spec.endless,
-            timeout=spec.timeout,
-            estimate=spec.estimate,
+            0.0,
+            spec.timeout,
+            spec.estimate,
         )
 
     @property

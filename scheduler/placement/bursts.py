@@ -1,8 +1,8 @@
 """Decide when, and for which jobs, choosing a node goes through the board."""
 
 from allotment.model.config import Policy
-from allotment.model.records import Choice, WaitingJob
-from allotment.scheduler.placement.board import MAX_PLACEMENTS, Board, Entry
+from allotment.model.records import Choice, Shape, WaitingJob
+from allotment.scheduler.placement.board import Board, Entry
 from allotment.scheduler.placement.candidates import CandidateCache
 from allotment.scheduler.placement.ledger import Ledger
 from allotment.scheduler.placement.policies import policy_of
@@ -12,8 +12,8 @@ MIN_NODES = 256
 MIN_PLACEMENTS_A_CYCLE = 32
 # A burst outlasts a few quiet cycles, because leaving it means scoring every node afresh.
 PACE_KEPT_A_CYCLE = 0.9
-# A shape earns its upkeep if it is this many of the remembered jobs.
-MIN_JOBS_OF_A_SHAPE = 8
+# A shape earns its upkeep if it is this part of the remembered jobs.
+MIN_SHARE_OF_A_SHAPE = 1 / 512
 
 
 class Bursts:
@@ -23,38 +23,47 @@ class Bursts:
         self._stranding = stranding
         self._default_policy = default
         self._pace = 0.0
-        self._placed_this_cycle = 0
-        self._board: Board | None = None
-        self._entries: dict[tuple[str, str], Entry | None] = {}
+        self._placed_before = 0
+        self.board: Board | None = None
+        # The board is checked against the mix once in a cycle.
+        self.is_checked = False
+        # Jobs that differ only in such things as their tenant share an entry.
+        self._by_shape: dict[Shape, Entry | None] = {}
 
     def forget_nodes(self) -> None:
-        self._board = None
+        self.board, self.is_checked = None, False
 
     def begin_cycle(self) -> None:
-        self._pace = max(self._pace * PACE_KEPT_A_CYCLE, self._placed_this_cycle)
-        self._placed_this_cycle = 0
+        placed = self._ledger.placements
+        self._pace = max(self._pace * PACE_KEPT_A_CYCLE, placed - self._placed_before)
+        self._placed_before, self.is_checked = placed, False
         if self._pace < MIN_PLACEMENTS_A_CYCLE:
-            self._board = None
+            self.board, self._stranding.in_a_burst = None, False
 
-    def note_placement(self, row: int) -> None:
-        self._placed_this_cycle += 1
-        if self._board:
-            self._board.note_placement(row)
-
-    def find(self, job: WaitingJob) -> tuple[Board, Entry] | None:
-        """Return the board and the job's entry, or None if the job is to be ranked exactly."""
-        if max(self._pace, self._placed_this_cycle) < MIN_PLACEMENTS_A_CYCLE or len(self._ledger.by_row) < MIN_NODES:
+    def entry_of(self, job: WaitingJob) -> Entry | None:
+        """Return the job's entry on the board, or None if it is to be ranked exactly."""
+        if not (self.is_checked or self._check_board()) or not (board := self.board):
             return None
-        board, worth, key = self._board, self._stranding.current_worth(in_a_burst=True), (job.task, job.spec.likeness)
-        if not board or board.worth is not worth or board.placements >= MAX_PLACEMENTS:
-            board = self._board = Board(self._ledger, worth)
-            self._entries.clear()
-        if key not in self._entries:
-            if self._stranding.count_like(job) < MIN_JOBS_OF_A_SHAPE:
-                return None
-            self._entries[key] = self._enter(board, job)
-        entry = self._entries[key]
-        return entry and (board, entry)
+        if (key := (job.task, job.spec.likeness)) not in board.entries:
+            if (shape := job.shape) not in self._by_shape:
+                if self._stranding.share_of(job) < MIN_SHARE_OF_A_SHAPE:
+                    return None
+                self._by_shape[shape] = self._enter(board, job)
+            board.entries[key] = self._by_shape[shape]
+        return board.entries[key]
+
+    def _check_board(self) -> bool:
+        """Say whether this is a burst, and if so have a board for the present summary of the mix."""
+        ledger, board = self._ledger, self.board
+        pace = max(self._pace, ledger.placements - self._placed_before)
+        if pace < MIN_PLACEMENTS_A_CYCLE or len(ledger.by_row) < MIN_NODES or self._stranding.has_seen_little:
+            return False
+        self._stranding.in_a_burst = True
+        worth = self._stranding.current_worth()
+        if not board or board.worth is not worth or board.is_worn_out:
+            self.board, self._by_shape = Board(ledger, worth), {}
+        self.is_checked = True
+        return True
 
     def _enter(self, board: Board, job: WaitingJob) -> Entry | None:
         rules, candidates = job.spec.rules, self._candidates.get(job.task, job.spec.rules)

@@ -8,7 +8,8 @@ from allotment.model.labels import unmet_requirement
 from allotment.model.placing.room import Room
 from allotment.model.placing.rules import fixed_miss
 from allotment.model.spec import Rules
-from allotment.scheduler.placement.ledger import Column, Ledger, Mask
+from allotment.scheduler.placement.columns import Column, Mask
+from allotment.scheduler.placement.ledger import Ledger
 
 MAX_CACHED_RULES = 4096
 

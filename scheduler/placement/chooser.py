@@ -4,7 +4,7 @@ The columns narrow and rank the nodes. The rules then have the last word on each
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, count, pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from allotment.model.quantities import Amounts
 from allotment.model.records import Choice, WaitingJob
 from allotment.scheduler.placement.bursts import Bursts
 from allotment.scheduler.placement.candidates import CandidateCache
-from allotment.scheduler.placement.ledger import Column, Ledger, Mask, Rows, Scores
+from allotment.scheduler.placement.columns import Column, Mask, Rows, Scores
+from allotment.scheduler.placement.ledger import Ledger
 from allotment.scheduler.placement.policies import SCORES, fullness, policy_of, size
 from allotment.scheduler.placement.ranking import Criterion, ranked
 from allotment.scheduler.placement.stranding import Stranding
@@ -27,25 +28,20 @@ class Chooser:
     def __init__(self, ledger: Ledger, default_policy: Policy) -> None:
         self._ledger = ledger
         self._default_policy = default_policy
-        self._turn = count(1)
         self._candidates = CandidateCache(ledger)
         self._stranding = Stranding(ledger, self._candidates)
-        self._bursts = Bursts(ledger, self._candidates, self._stranding, default_policy)
+        self.bursts = Bursts(ledger, self._candidates, self._stranding, default_policy)
+        self.note_arrival, self.begin_cycle = self._stranding.note_arrival, self.bursts.begin_cycle
 
     def forget_nodes(self) -> None:
         self._candidates.clear()
         self._stranding.forget_nodes()
-        self._bursts.forget_nodes()
+        self.bursts.forget_nodes()
 
     def note_placement(self, room: Room) -> None:
-        row = self._ledger.rows[room.name]
-        self._ledger.last_placed[row] = next(self._turn)
-        self._bursts.note_placement(row)
-        self._stranding.note_placement()
-
-    def note_arrival(self, job: WaitingJob) -> None:
-        """The engine has seen this job for the first time."""
-        self._stranding.note_arrival(job)
+        self._ledger.note_turn(room.row)
+        if board := self.bursts.board:
+            board.note_placement(room.row)
 
     def allowed(self, job: WaitingJob) -> Mask:
         """The nodes that a job's rules allow, whatever their size, state and load."""
@@ -53,34 +49,31 @@ class Chooser:
 
     def lacks_only_room(self, job: WaitingJob) -> bool:
         """Say whether nothing but more room on one node could help a job that got no offer."""
-        if found := self._bursts.find(job):
-            return not found[0].best(found[1])
+        if (entry := self.bursts.entry_of(job)) and (board := self.bursts.board):
+            return not board.best(entry)
         allowed = self._candidates.get(job.task, job.spec.rules).allowed
         return not job.spec.rules.oversize and not (self._ledger.has_room(job.spec.needs) & allowed).any()
 
-    def begin_cycle(self) -> None:
-        self._bursts.begin_cycle()
-
     def best(self, job: WaitingJob) -> Offer | None:
         """Return the first of `offers`, or in a burst one that is nearly as good."""
-        if found := self._bursts.find(job):
-            offer = found[0].best(found[1])
-            if not offer or self._columns_decide(offer.room) or not first_miss(FITTING, self._ledger, job, offer.room):
+        if (entry := self.bursts.entry_of(job)) and (board := self.bursts.board):
+            if (offer := board.best(entry)) is None:
+                return None
+            ledger, room = self._ledger, offer.room
+            # Without any of these, room in the columns is enough for a job that has no topology rules.
+            special = room.limits or room.oversize_jobs or room.overcommits
+            if not (special or ledger.control_cost or ledger.topology.claims):
+                return offer
+            if not first_miss(FITTING, ledger, job, room):
                 return offer
         return next(self.offers(job), None)
-
-    def _columns_decide(self, room: Room) -> bool:
-        """Say whether room in the columns is enough for a job that has no topology rules."""
-        ledger = self._ledger
-        special = room.limits or room.oversize_jobs or ledger.control_cost or ledger.topology.claims
-        return not special and room.usable == room.node.spec.capacity
 
     def offers(self, job: WaitingJob, among: Sequence[Room] | None = None) -> Iterator[Offer]:
         ledger, candidates = self._ledger, self._candidates.get(job.task, job.spec.rules)
         has_room, tiers = ledger.has_room(job.spec.needs), candidates.tiers
         if among is not None:
             chosen = np.zeros_like(has_room)
-            chosen[[ledger.rows[room.name] for room in among]] = True
+            chosen[[room.row for room in among]] = True
             tiers = [(group, allowed & chosen) for group, allowed in tiers]
         for group, allowed in tiers:
             if len(rows := (has_room & allowed).nonzero()[0]):

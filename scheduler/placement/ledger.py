@@ -1,30 +1,28 @@
 """The cluster's occupancy, indexed as NumPy columns with a row for each node, in the order of their names."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from allotment.model.placing.occupancy import Occupancy
 from allotment.model.placing.room import Room
 from allotment.model.quantities import MILLI, Amounts
-from allotment.model.records import NodeState, Role
-
-Column = NDArray[np.int64]
-Mask = NDArray[np.bool_]
-Rows = NDArray[np.intp]
-Scores = NDArray[np.float64]
+from allotment.model.records import Node, NodeState, Role
+from allotment.scheduler.placement.columns import Column, Mask, Rows, Scores, fingerprints
 
 # Of a node's partly used GPU devices, scoring looks at this many, the roomiest.
 MAX_GAPS = 16
 # The last two columns of `Ledger.state`.
 EMPTY_GAP, EMPTY_DEVICES = -2, -1
-_READY = NodeState.READY
 
 
 class Ledger(Occupancy):
     def __init__(self) -> None:
         super().__init__()
         self.rows: dict[str, int] = {}
+        # When each node last got a job, by the count of `placements`.
         self.last_placed: Column = np.zeros(0, dtype=np.int64)
+        self.placements = 0
+        # The rows that wait for `flush`.
+        self.changed: set[int] = set()
         self._index()
 
     def refresh(self) -> bool:
@@ -47,19 +45,42 @@ class Ledger(Occupancy):
         self.flush()
         return self._open
 
+    def set_node(self, node: Node) -> None:
+        super().set_node(node)
+        if not self.outdated:
+            self._ready[self.rows[node.spec.name]] = node.state is NodeState.READY
+
+    def note_turn(self, row: int) -> None:
+        self.last_placed[row] = self.placements = self.placements + 1
+
     def flush(self) -> None:
         """Copy the rooms that have changed into the columns. `state`, `fingerprint` and `fullness` wait for this."""
-        if not self._unflushed:
+        if not (changed := self.changed):
             return
-        rooms, rows = [self.by_row[row] for row in self._unflushed], np.array(list(self._unflushed), np.intp)
-        self._unflushed.clear()
-        states = [self._state_of(room) for room in rooms]
-        self.state[:, rows] = state = np.array(states, np.int64).T
-        self.fingerprint[rows] = list(map(hash, states))
-        self.fullness[rows] = ((self._usable[:, rows] - state[: len(self._free)]) * self._per_usable[:, rows]).sum(0)
-        self._widest_gap[rows] = state[len(self._free) : EMPTY_DEVICES].max(axis=0)
-        self._jobs[rows] = [room.jobs for room in rooms]
-        self._open[rows] = [room.node.state is _READY and room.jobs < room.node.spec.processes for room in rooms]
+        by_row, resources = self.by_row, len(self._free)
+        rooms, rows = [by_row[row] for row in changed], np.fromiter(changed, np.intp, len(changed))
+        self.unranked |= changed
+        changed.clear()
+        state = np.zeros((len(self.state), len(rows)), np.int64)
+        for at, resource in enumerate(self._free):
+            # Facts and oversize jobs can take a node below zero, by more than a column could hold.
+            state[at] = [left if (left := room.free.get(resource, 0)) >= 0 else -1 for room in rooms]
+        if with_devices := [at for at, room in enumerate(rooms) if room.devices] if self._has_devices else None:
+            state.T[with_devices, resources:] = [self._devices_of(rooms[at]) for at in with_devices]
+            self._widest_gap[rows] = state[resources:EMPTY_DEVICES].max(axis=0)
+        self.state[:, rows] = state
+        self.fingerprint[rows] = fingerprints(state)
+        booked = self._usable.take(rows, axis=1) - state[:resources]
+        self.fullness[rows] = (booked * self._per_usable.take(rows, axis=1)).sum(axis=0)
+        self._jobs[rows] = jobs = np.array([room.jobs for room in rooms])
+        self._open[rows] = self._ready[rows] & (jobs < self._processes[rows])
+
+    def take_unranked(self) -> Rows:
+        self.flush()
+        rows = np.fromiter(self.unranked, np.intp, len(self.unranked))
+        self.unranked.clear()
+        rows.sort()
+        return rows
 
     def has_room(self, needs: Amounts) -> Mask:
         has_room = self.open.copy()
@@ -73,10 +94,13 @@ class Ledger(Occupancy):
 
     def have_room(self, needs: Column, gpus: Column, rows: Rows) -> Mask:
         """The same for several jobs, whose `needs` have a row for each resource, by job and then by node."""
-        is_open, state, gpus = self.open[rows], self.state.take(rows, axis=1), gpus[:, None]
-        free = np.maximum(state[: len(needs), None, :], 0)
-        on_devices = np.where(gpus < MILLI, self._widest_gap[rows] >= gpus, state[EMPTY_DEVICES] >= gpus // MILLI)
-        have_room: Mask = (free >= needs[:, :, None]).all(axis=0) & on_devices & is_open
+        have_room = self.open.take(rows)[None].repeat(len(gpus), axis=0)
+        state = np.maximum(self.state.take(rows, axis=1), 0)
+        for wanted, free in zip(needs[:, :, None], state, strict=False):
+            have_room &= free >= wanted
+        if gpus.any():
+            have_room &= self._widest_gap[rows] >= (gpus * (gpus < MILLI))[:, None]
+            have_room &= state[EMPTY_DEVICES] >= (gpus // MILLI)[:, None]
         return have_room
 
     def _index(self) -> None:
@@ -94,7 +118,10 @@ class Ledger(Occupancy):
         # Scores are in units of the most that any node has, so that resources can be added up.
         self.largest = {resource: int(has[self.real].max(initial=1)) for resource, has in self.usable.items()}
         self.controls_itself: Mask = np.array([room.node.spec.role is not Role.EXECUTION for room in rooms], np.bool_)
+        self._ready: Mask = np.array([room.node.state is NodeState.READY for room in rooms], np.bool_)
+        self._processes: Scores = np.array([room.node.spec.processes for room in rooms], np.float64)
 
+        self._has_devices = any(room.devices for room in rooms)
         self._no_devices = [0] * (min(max((len(room.devices) for room in rooms), default=0), MAX_GAPS + 1) + 2)
         # All that is free, stacked so that one lookup gets it: each resource, the room on each partly used GPU device
         # in rising order, the room on an empty device if there is one, and the number of those.
@@ -107,20 +134,14 @@ class Ledger(Occupancy):
         self.fullness: Scores = np.zeros(len(rooms))
         # Equal where the same is free, so that a score can be kept, or shared between nodes.
         self.fingerprint: Column = np.zeros(len(rooms), dtype=np.int64)
-        self._unflushed = set(range(len(rooms)))
-        # The rows that have changed since the board last emptied this.
+        self.changed = set(range(len(rooms)))
+        # The rows that have been flushed since the board last took them.
         self.unranked: set[int] = set()
 
     def _changed(self, room: Room) -> None:
-        row = self.rows[room.name]
-        self._unflushed.add(row)
-        self.unranked.add(row)
+        self.changed.add(room.row)
 
-    def _state_of(self, room: Room) -> tuple[int, ...]:
-        free, devices = room.free, self._no_devices
-        if room.devices:
-            size, empty = room.device_size, room.devices.count(0)
-            gaps = sorted([size - load for load in room.devices if 0 < load < size])[-MAX_GAPS:]
-            devices = [*devices[len(gaps) + 2 :], *gaps, size if empty else 0, empty]
-        # Facts and oversize jobs can take a node below zero, by more than a column could hold.
-        return (*[left if (left := free.get(resource, 0)) >= 0 else -1 for resource in self._free], *devices)
+    def _devices_of(self, room: Room) -> list[int]:
+        size, empty = room.device_size, room.devices.count(0)
+        gaps = sorted([size - load for load in room.devices if 0 < load < size])[-MAX_GAPS:]
+        return [*self._no_devices[len(gaps) + 2 :], *gaps, size if empty else 0, empty]

@@ -36,6 +36,7 @@ class _Tally:
 
 class Mix:
     def __init__(self) -> None:
+        self.arrivals = 0
         self._recent: deque[_Tally] = deque()
         self._tallies: dict[tuple[str, str], _Tally] = {}
 
@@ -56,6 +57,7 @@ class Mix:
         if (tally := self._tallies.get(key)) is None:
             tally = self._tallies[key] = _Tally(key, job.shape)
         tally.count += 1
+        self.arrivals += 1
         self._recent.append(tally)
         if len(self._recent) > REMEMBERED_JOBS:
             oldest = self._recent.popleft()

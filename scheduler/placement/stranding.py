@@ -10,7 +10,8 @@ import numpy as np
 from allotment.model.quantities import MILLI, Amounts
 from allotment.model.records import WaitingJob
 from allotment.scheduler.placement.candidates import CandidateCache
-from allotment.scheduler.placement.ledger import Column, Ledger, Rows, Scores
+from allotment.scheduler.placement.columns import Column, Rows, Scores
+from allotment.scheduler.placement.ledger import Ledger
 from allotment.scheduler.placement.mix import REMEMBERED_JOBS, Mix
 from allotment.scheduler.placement.worth import Worth
 
@@ -20,6 +21,7 @@ MIN_SUMMARY_LIFE = 16
 # A burst on a cluster whose fullness is steady keeps a summary for up to this many more lives.
 MAX_EXTRA_LIVES = 7
 STEADY_FULLNESS = 0.02
+YOUNG_LIVES_IN_A_BURST = 4
 MAX_KEPT_LOSSES = 1_000_000
 MAX_KEPT_NEEDS = 1024
 
@@ -34,9 +36,11 @@ class Stranding:
     def __init__(self, ledger: Ledger, candidates: CandidateCache) -> None:
         self._ledger = ledger
         self._candidates = candidates
+        self.in_a_burst = False
         self._mix = Mix()
+        self.note_arrival = self._mix.note
         self._worth: Worth | None = None
-        self._events_left = self._extra_lives = 0
+        self._renew_at = self._extra_lives = 0
         self._fullness_then = 0.0
         self._kept: dict[tuple[tuple[str, int], ...], _Kept] = {}
 
@@ -44,15 +48,9 @@ class Stranding:
     def has_seen_little(self) -> bool:
         return self._mix.jobs < ENOUGH_JOBS
 
-    def count_like(self, job: WaitingJob) -> int:
-        return self._mix.count_like(job)
-
-    def note_arrival(self, job: WaitingJob) -> None:
-        self._mix.note(job)
-        self._events_left -= 1
-
-    def note_placement(self) -> None:
-        self._events_left -= 1
+    def share_of(self, job: WaitingJob) -> float:
+        """The part of the remembered jobs that are like this one."""
+        return self._mix.count_like(job) / max(self._mix.jobs, 1)
 
     def forget_nodes(self) -> None:
         self._worth = None
@@ -67,16 +65,20 @@ class Stranding:
             kept.fingerprint[stale] = now[stale]
         return kept.loss[rows], kept.gap[rows] if 0 < needs.get("gpu", 0) < MILLI else None
 
-    def current_worth(self, in_a_burst: bool = False) -> Worth | None:
+    def current_worth(self) -> Worth | None:
         """Return None for a uniform mix: wherever one of its jobs goes, there is room for exactly one fewer."""
         if self._mix.shapes < 2:
             return None
-        if self._worth is None or self._events_left <= 0:
-            self._renew(in_a_burst)
+        if not self._worth or self._events >= self._renew_at:
+            self._renew()
         return self._worth
 
-    def _renew(self, in_a_burst: bool) -> None:
-        ledger, mix = self._ledger, self._mix
+    @property
+    def _events(self) -> int:
+        return self._mix.arrivals + self._ledger.placements
+
+    def _renew(self) -> None:
+        ledger, mix, in_a_burst = self._ledger, self._mix, self.in_a_burst
         ledger.flush()
         fullness = float(ledger.fullness.mean())
         steady = abs(fullness - self._fullness_then) < STEADY_FULLNESS
@@ -90,13 +92,15 @@ class Stranding:
         # A summary costs time for each node and shape, so it lasts for as many jobs, each of which arrives and is
         # placed. A young mix changes faster than that.
         life = 2 * max(MIN_SUMMARY_LIFE, len(ledger.by_row), mix.shapes)
-        self._events_left = 1 if self.has_seen_little else life if mix.jobs == REMEMBERED_JOBS else min(life, mix.jobs)
+        if mix.jobs < REMEMBERED_JOBS:
+            life = 1 if self.has_seen_little else min(life, mix.jobs * (YOUNG_LIVES_IN_A_BURST if in_a_burst else 1))
+        self._renew_at = self._events + life
 
     def _kept_for(self, needs: Amounts) -> _Kept:
         key, nodes = tuple(needs.items()), len(self._ledger.by_row)
         if key not in self._kept:
             if len(self._kept) >= min(MAX_KEPT_NEEDS, MAX_KEPT_LOSSES / nodes):
                 del self._kept[next(iter(self._kept))]
-            # No hash is -1.
+            # No fingerprint is negative.
             self._kept[key] = _Kept(np.full(nodes, -1, np.int64), np.zeros(nodes), np.zeros(nodes, np.int64))
         return self._kept[key]

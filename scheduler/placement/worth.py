@@ -6,12 +6,16 @@ and how scarce room for it is across the cluster. Matrices here have a row for e
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from allotment.model.quantities import MILLI, Amounts
 from allotment.scheduler.placement.candidates import CandidateCache
-from allotment.scheduler.placement.ledger import EMPTY_DEVICES, EMPTY_GAP, Column, Ledger, Rows, Scores
+from allotment.scheduler.placement.columns import Column, Mask, Rows, fingerprints, true_cells
+from allotment.scheduler.placement.copies import Copies, Floats
+from allotment.scheduler.placement.ledger import EMPTY_DEVICES, EMPTY_GAP, Ledger
 from allotment.scheduler.placement.mix import Kind, Mix, average, size_of
 
 # Real shapes say which gaps are useless. Average jobs, counted in fractions, say whether resources are left in the
@@ -24,6 +28,30 @@ PRECISION = 0.001
 OFF_ROUND_NUMBERS = 0.4142
 # Below this many nodes, scoring them all is quicker than finding those that are alike.
 MANY_NODES = 64
+# Valuing more states than this at once would leave the processor's cache.
+STATES_AT_ONCE = 4096
+
+
+class _Scale(NamedTuple):
+    """`allowed` is None if every kind may use every node."""
+
+    copies: Copies
+    weights: Floats
+    allowed: Mask | None
+
+    def fall(self, rows: Rows, places: Rows, before: Column, after: Column) -> Floats:
+        """`before` has a state for each of `rows`, and `after` one for each of `rows[places]`."""
+        states = np.concatenate((before, after), axis=1)
+        nodes = rows if self.allowed is None else np.concatenate((rows, rows[places]))
+        worth = np.empty(states.shape[1], self.weights.dtype)
+        for start in range(0, len(worth), STATES_AT_ONCE):
+            part = slice(start, start + STATES_AT_ONCE)
+            copies = self.copies.count(states[:, part])
+            if self.allowed is not None:
+                copies *= self.allowed.take(nodes[part], axis=1)
+            np.einsum("kn,k->n", copies, self.weights, out=worth[part])
+        fall: Floats = np.floor(worth.take(places) - worth[len(rows) :] + OFF_ROUND_NUMBERS)
+        return fall
 
 
 class Worth:
@@ -31,34 +59,33 @@ class Worth:
 
     def __init__(self, ledger: Ledger, mix: Mix, candidates: CandidateCache) -> None:
         self._ledger = ledger
+        self._first_gap = len(ledger.free)
         shapes, averages = mix.summary(ledger.largest)
         shapes, averages = _merged(shapes, candidates, by_amount=True), _merged(averages, candidates, by_amount=False)
         kinds = [*shapes, *averages]
-        self._shapes, self._first_gap = len(shapes), len(ledger.free)
-        self._per_unit = {
-            at: np.array([[1 / kind.needs[resource] if resource in kind.needs else np.inf] for kind in kinds])
-            for at, resource in enumerate(ledger.free)
-            if any(resource in kind.needs for kind in kinds)
-        }
-        gpus, self._gpu_of_shape = np.unique([kind.needs.get("gpu", 0) for kind in shapes], return_inverse=True)
-        self._wants_gpus = bool(gpus.any())
-        self._per_gap = np.array([1 / gpu if 0 < gpu < MILLI else 0 for gpu in gpus])[:, None, None]
-        self._per_device = np.array([MILLI / gpu if gpu >= MILLI else 0 if gpu else np.inf for gpu in gpus])[:, None]
+        copies = Copies(shapes, averages, ledger.free, np.float64)
 
         allowed = np.array([candidates.get(kind.task, kind.rules).allowed for kind in kinds], np.bool_)
         allowed = allowed.reshape(len(kinds), len(ledger.by_row)) & ledger.real
-        self._audience = np.array([hash(column.tobytes()) for column in allowed.T], dtype=np.int64)
-        copies = self._copies(ledger.state)
+        self._audience = fingerprints(allowed)
         sizes = np.array([size_of(kind.needs, ledger.largest) for kind in kinds])
         shares = np.array([kind.share for kind in shapes] + [kind.share * AVERAGES_WEIGHT for kind in averages])
-        supply = 1 + sizes * (copies * (allowed & ledger.open)).sum(axis=1)
+        supply = 1 + sizes * (copies.count(ledger.state) * (allowed & ledger.open)).sum(axis=1)
         scarcity = (supply.max(initial=1) / supply) ** SCARCITY_POWER
-        self._weights = allowed * (shares * sizes * scarcity / (PRECISION * shares @ sizes))[:, None]
-        self._is_one_audience = len(set(self._audience.tolist())) == 1
-        self._worth = (copies * self._weights).sum(axis=0)
-        self._valued_at = ledger.fingerprint.copy()
+        weights = shares * sizes * scarcity / (PRECISION * shares @ sizes)
+        self._exact = _Scale(copies, weights, None if allowed.all() else allowed)
+        self._kinds = shapes, averages
 
-    def losses(self, needs: Amounts, rows: Rows) -> tuple[Scores, Column]:
+    @cached_property
+    def _rough(self) -> _Scale:
+        copies = Copies(*self._kinds, self._ledger.free, np.float32)
+        return _Scale(copies, self._exact.weights.astype(np.float32), self._exact.allowed)
+
+    def likeness(self, rows: Rows) -> Column:
+        """Return a number for each node, which is equal for nodes that would lose the same to any job."""
+        return self._ledger.fingerprint.take(rows) ^ self._audience.take(rows)
+
+    def losses(self, needs: Amounts, rows: Rows) -> tuple[Floats, Column]:
         """Return the least that each node would lose, and the room on the GPU device that a fraction should take.
 
         The nodes must have room for the job.
@@ -66,65 +93,46 @@ class Worth:
         ledger = self._ledger
         alike: Rows | slice = slice(None)
         if len(rows) >= MANY_NODES:
-            states = ledger.fingerprint[rows] ^ self._audience[rows]
-            _, firsts, alike = np.unique(states, return_index=True, return_inverse=True)
+            _, firsts, alike = np.unique(self.likeness(rows), return_index=True, return_inverse=True)
             rows = rows[firsts]
-        amounts = np.array([[needs.get(resource, 0)] for resource in ledger.free], np.int64).reshape(-1, 1)
-        losses, gaps = self.paired_losses(amounts, np.full(len(rows), needs.get("gpu", 0)), rows)
+        amounts = np.array([needs.get(resource, 0) for resource in ledger.free], np.int64)[:, None]
+        gpus = np.full(len(rows), needs.get("gpu", 0))
+        losses, gaps = self._losses(self._exact, rows, np.arange(len(rows)), amounts, gpus)
         return losses[alike], gaps[alike]
 
-    def paired_losses(self, needs: Column, gpus: Column, rows: Rows) -> tuple[Scores, Column]:
-        """The same with a job for each node, whose `needs` have a row for each resource. All or none are fractions."""
-        after = self._ledger.state.take(rows, axis=1)
+    def rough_losses(self, nodes: Rows, needs: Column, gpus: Column) -> tuple[Floats, Column]:
+        """The same in single precision, for a job on each of `nodes`, which may repeat.
+
+        `needs` has a row for each resource, and a column for each job. All or none are fractions of a GPU.
+        """
+        places = np.zeros(len(self._audience), np.intp)
+        places[nodes] = 1
+        (rows,) = (places > 0).nonzero()
+        places[rows] = np.arange(len(rows))
+        return self._losses(self._rough, rows, places.take(nodes), needs, gpus)
+
+    def _losses(self, scale: _Scale, rows: Rows, places: Rows, needs: Column, gpus: Column) -> tuple[Floats, Column]:
+        before = self._ledger.state.take(rows, axis=1)
+        after = before.take(places, axis=1)
         after[: self._first_gap] -= needs
-        if not (len(rows) and 0 < gpus[0] < MILLI):
+        if not (len(places) and 0 < gpus[0] < MILLI):
             after[EMPTY_DEVICES] -= gpus // MILLI
-            return self._loss(rows, after), after[EMPTY_GAP]
+            return scale.fall(rows, places, before, after), after[EMPTY_GAP]
         # A trial for each distinct gap that holds the fraction, that of an empty device included.
         gaps = after[self._first_gap : EMPTY_DEVICES]
         usable = gaps >= gpus
         usable[1:] &= gaps[1:] != gaps[:-1]
-        device, node = usable.nonzero()
-        trials = after.take(node, axis=1)
+        device, job = true_cells(usable)
+        trials = after.take(job, axis=1)
         # A device that stops being empty becomes one more gap, and there is always room for that in the first.
         opened = device == len(gaps) - 1
-        trials[self._first_gap + device * ~opened, np.arange(len(node))] = gaps[device, node] - gpus[node]
+        trials[self._first_gap + device * ~opened, np.arange(len(job))] = gaps[device, job] - gpus[job]
         trials[EMPTY_DEVICES] -= opened
-        losses = np.full(gaps.shape, np.inf)
-        losses[device, node] = self._loss(rows[node], trials)
+        losses = np.full(gaps.shape, np.inf, scale.weights.dtype)
+        losses[device, job] = scale.fall(rows, places[job], before, trials)
         # The first of equals is the fullest device.
-        best = losses.argmin(axis=0), np.arange(len(rows))
+        best = losses.argmin(axis=0), np.arange(len(places))
         return losses[best], gaps[best]
-
-    def _loss(self, rows: Rows, after: Column) -> Scores:
-        """Nodes that have changed are valued again in the same pass, since a pass costs more than a node in it."""
-        ledger = self._ledger
-        (changed,) = (self._valued_at != ledger.fingerprint).nonzero()
-        copies = self._copies(np.concatenate((after, ledger.state.take(changed, axis=1)), axis=1))
-        if self._is_one_audience:
-            worth = np.einsum("kn,k->n", copies, self._weights[:, 0])
-        else:
-            worth = np.einsum("kn,kn->n", copies, self._weights.take(np.concatenate((rows, changed)), axis=1))
-        self._worth[changed], self._valued_at[changed] = worth[len(rows) :], ledger.fingerprint[changed]
-        losses: Scores = np.floor(self._worth[rows] - worth[: len(rows)] + OFF_ROUND_NUMBERS)
-        return losses
-
-    def _copies(self, state: Column) -> Scores:
-        """Count the jobs of each kind that nodes in these states could hold."""
-        # Half a unit keeps an exact fit from being rounded down, and 0 from meeting infinity.
-        room = np.maximum(state + 0.5, 0.5)
-        by_resource = (per_unit * room[at] for at, per_unit in self._per_unit.items())
-        copies: Scores = next(by_resource, room[:0])
-        for limit in by_resource:
-            np.minimum(copies, limit, out=copies)
-        shapes = copies[: self._shapes]
-        if self._wants_gpus:
-            slices = np.floor(self._per_gap * room[self._first_gap : EMPTY_DEVICES])
-            slices[:, -1] *= state[EMPTY_DEVICES]
-            on_devices = slices.sum(axis=1) + np.floor(self._per_device * room[EMPTY_DEVICES])
-            np.minimum(shapes, on_devices.take(self._gpu_of_shape, axis=0), out=shapes)
-        shapes *= shapes >= 1
-        return copies
 
 
 def _merged(kinds: Sequence[Kind], candidates: CandidateCache, by_amount: bool) -> list[Kind]:

@@ -63,12 +63,21 @@ class Backlog:
         if job.after:
             self.prerequisites.forget(job_id)
         if job.expires_at is not None or job.spec.queue_timeout is not None:
-            self._expiries.cancel(job_id)
-            self._queue_timeouts.cancel(job_id)
+            self._cancel_timers(job_id)
+
+    def take_while(self, wanted: Callable[[WaitingJob], bool], most: int) -> list[WaitingJob]:
+        """Forget the jobs that come next, as ShapeQueues does. None that is wanted may wait for a key or a limit."""
+        jobs = self.queues.take_while(wanted, most)
+        for job in jobs:
+            del self.jobs[job.id]
+            if job.expires_at is not None or job.spec.queue_timeout is not None:
+                self._cancel_timers(job.id)
+        return jobs
 
     def ended(self, event: JobEnded) -> None:
         """A workflow that has started no longer waits, but lends its priority to its jobs until this."""
-        self._inheritance.release(event.id)
+        if self._inheritance.held:
+            self._inheritance.release(event.id)
         self.prerequisites.ended(event)
 
     def priority_of(self, booking: Booking) -> float:
@@ -76,8 +85,7 @@ class Backlog:
         return max([self._inheritance.of(booking.job, booking.priority), *map(self.keys.top_priority, booking.holds)])
 
     def released(self, booking: Booking) -> None:
-        if booking.holds or booking.limits:
-            self.call([*(Gate("mutex", key) for key in booking.holds), *(Gate("limit", key) for key in booking.limits)])
+        self.call([*(Gate("mutex", key) for key in booking.holds), *(Gate("limit", key) for key in booking.limits)])
 
     def call(self, gates: Iterable[Gate]) -> None:
         """The first waiters at these gates get another try."""
@@ -124,12 +132,10 @@ class Backlog:
             if job.ready_at > now:
                 self._hold(job, "delayed")
                 self._delays.set(job_id, job.ready_at)
+            elif job_id in self._inheritance.pulls or job.inherited is not None:
+                self._enqueue(self._with_inheritance(job))
             else:
-                self._enqueue(
-                    self._with_inheritance(job)
-                    if job_id in self._inheritance.pulls or job.inherited is not None
-                    else job
-                )
+                self._enqueue(job)
         self._arrived.clear()
         if due := self.rates.take_due(now):
             self.call(Gate("limit", name.removeprefix(LIMIT_RATE)) for name in due if name.startswith(LIMIT_RATE))
@@ -165,6 +171,10 @@ class Backlog:
             if job.spec.waits_for or job.spec.limits:
                 self.keys.withdraw(job)
                 self.call(gates_of(job))
+
+    def _cancel_timers(self, job_id: str) -> None:
+        self._expiries.cancel(job_id)
+        self._queue_timeouts.cancel(job_id)
 
     def _with_inheritance(self, job: WaitingJob) -> WaitingJob:
         if (priority := self._inheritance.of(job.id, job.spec.priority)) != job.priority:

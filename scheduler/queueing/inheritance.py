@@ -10,7 +10,7 @@ class Inheritance:
     def __init__(self) -> None:
         self.pulls: dict[str, Counter[int]] = {}
         # For each held job: its own priority, the one that it passes on, and the jobs that it passes it to.
-        self._held: dict[str, tuple[int, int, Collection[str]]] = {}
+        self.held: dict[str, tuple[int, int, Collection[str]]] = {}
         self._changed: dict[str, None] = {}
 
     def of(self, job_id: str, own: int) -> int:
@@ -19,11 +19,11 @@ class Inheritance:
 
     def hold(self, job_id: str, priority: int, parents: Collection[str]) -> None:
         passed_on = self.of(job_id, priority)
-        self._held[job_id] = (priority, passed_on, tuple(parents))
+        self.held[job_id] = (priority, passed_on, tuple(parents))
         self._pull(parents, passed_on, 1)
 
     def release(self, job_id: str) -> None:
-        if held := self._held.pop(job_id, None):
+        if held := self.held.pop(job_id, None):
             self._pull(held[2], held[1], -1)
 
     def take_changed(self) -> list[str]:
@@ -31,7 +31,7 @@ class Inheritance:
         changed = []
         while self._changed:
             job_id = self._changed.popitem()[0]
-            if (held := self._held.get(job_id)) is None:
+            if (held := self.held.get(job_id)) is None:
                 changed.append(job_id)
             elif self.of(job_id, held[0]) != held[1]:
                 self.release(job_id)

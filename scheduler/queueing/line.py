@@ -32,50 +32,58 @@ def line_name(job: WaitingJob) -> LineName:
 class Line:
     """`first` and `first_rank` are out of date while it is empty."""
 
-    __slots__ = ("_heap", "_jobs", "first", "first_rank")
+    __slots__ = ("_heap", "by_rank", "first", "first_rank")
 
     def __init__(self, job: WaitingJob) -> None:
         self.first, self.first_rank = job, rank(job)
-        self._jobs = {self.first_rank: job}
+        self.by_rank = {self.first_rank: job}
         self._heap = [self.first_rank]
 
     def __len__(self) -> int:
-        return len(self._jobs)
+        return len(self.by_rank)
 
     def __iter__(self) -> Iterator[WaitingJob]:
         """In the order of joining."""
-        return iter(self._jobs.values())
+        return iter(self.by_rank.values())
 
     def add(self, job: WaitingJob) -> None:
         place = rank(job)
-        if place <= self.first_rank or not self._jobs:
+        if place <= self.first_rank or not self.by_rank:
             self.first, self.first_rank = job, place
-        self._jobs[place] = job
+        self.by_rank[place] = job
         heapq.heappush(self._heap, place)
 
     def discard(self, job: WaitingJob) -> bool:
         """Say whether it was in the line."""
-        jobs, heap, place = self._jobs, self._heap, rank(job)
-        if jobs.pop(place, None) is None:
+        jobs, place = self.by_rank, rank(job)
+        if place not in jobs:
             return False
-        if jobs and place == self.first_rank:
-            while heap[0] not in jobs:
-                heapq.heappop(heap)
-            self.first, self.first_rank = jobs[heap[0]], heap[0]
-        elif len(heap) > 2 * len(jobs) + SLACK:
+        if place == self.first_rank:
+            self.pop_first()
+        else:
+            del jobs[place]
+        if len(self._heap) > 2 * len(jobs) + SLACK:
             self._heap = sorted(jobs)
         return True
 
+    def pop_first(self) -> None:
+        jobs, heap = self.by_rank, self._heap
+        del jobs[self.first_rank]
+        if jobs:
+            while heap[0] not in jobs:
+                heapq.heappop(heap)
+            self.first, self.first_rank = jobs[heap[0]], heap[0]
+
     def jobs(self) -> list[WaitingJob]:
-        return [self._jobs[place] for place in sorted(self._jobs)]
+        return [self.by_rank[place] for place in sorted(self.by_rank)]
 
     def in_order(self) -> Iterator[WaitingJob]:
         """From the first, at a cost that depends only on how many are read. The line must not change meanwhile."""
         heap, frontier, last = self._heap, [(self._heap[0], 0)], None
         while frontier:
             place, index = heapq.heappop(frontier)
-            if place != last and place in self._jobs:
-                yield self._jobs[place]
+            if place != last and place in self.by_rank:
+                yield self.by_rank[place]
             last = place
             for child in range(2 * index + 1, min(2 * index + 3, len(heap))):
                 heapq.heappush(frontier, (heap[child], child))

@@ -83,6 +83,8 @@ class Prerequisites:
 
     def ended(self, event: JobEnded) -> None:
         """Any job has ended."""
+        if not (self._held or self._origins):
+            return
         self._drop(event.id)
         origin = self._origins.pop(event.id, None)
         for member in self._before_start.pop(event.id, ()):

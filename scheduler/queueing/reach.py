@@ -7,7 +7,8 @@ from allotment.model.placing.room import Room
 from allotment.model.placing.rules import miss_on
 from allotment.model.records import NodeState, WaitingJob
 from allotment.scheduler.placement.chooser import Chooser
-from allotment.scheduler.placement.ledger import Ledger, Mask
+from allotment.scheduler.placement.columns import Mask
+from allotment.scheduler.placement.ledger import Ledger
 
 MAX_CACHED_SHAPES = 4096
 

@@ -27,7 +27,7 @@ class ShapeLine(Line):
     __slots__ = ("listed", "name", "parked", "reason", "tenant")
 
     def __init__(self, name: LineName, job: WaitingJob) -> None:
-        super().__init__(job)
+        Line.__init__(self, job)
         self.name = name
         self.tenant = job.spec.tenant
         self.parked: Until | None = None
@@ -64,6 +64,11 @@ class ShapeQueues:
     def has_work(self) -> bool:
         return self._awake > 0 or self._has_new_room or bool(self._called_up_to)
 
+    @property
+    def has_one_order(self) -> bool:
+        """Say whether all that could go next is awake and of one tenant, so that no placement changes the order."""
+        return len(self._heads) == 1 and not self._has_new_room and not self._called_up_to
+
     def line_of(self, job: WaitingJob) -> ShapeLine:
         return self.lines[self._name(job)]
 
@@ -71,7 +76,7 @@ class ShapeQueues:
         return self.lines.get(self._name(job))
 
     def add(self, job: WaitingJob) -> None:
-        name = self._name(job)
+        name = self._name(job) if self._alone else line_name(job)
         if (line := self.lines.get(name)) is None:
             line = self.lines[name] = ShapeLine(name, job)
             self.tenants[line.tenant] = self.tenants.get(line.tenant, 0) + 1
@@ -90,16 +95,32 @@ class ShapeQueues:
         first = line.first
         if not line.discard(job):
             return
-        if not line:
-            if line.parked:
-                self._unpark(line)
-            self._awake -= 1
-            del self.lines[line.name]
-            self.tenants[line.tenant] -= 1
-            if not self.tenants[line.tenant]:
-                del self.tenants[line.tenant]
+        if not line.by_rank:
+            self._close(line)
         elif line.first is not first:
             self.wake_line(line)
+
+    def take_while(self, wanted: Callable[[WaitingJob], bool], most: int) -> list[WaitingJob]:
+        """Take out the jobs that come next, up to the first that is not wanted. It needs `has_one_order`."""
+        (heads,) = self._heads.values()
+        taken: list[WaitingJob] = []
+        while heads and len(taken) < most:
+            place, entry, line = heads[0]
+            if line.parked or line.first_rank != place or not line.by_rank:
+                heapq.heappop(heads)
+                continue
+            if not wanted(line.first):
+                break
+            taken.append(line.first)
+            line.pop_first()
+            if line.by_rank:
+                heapq.heapreplace(heads, (line.first_rank, entry, line))
+            else:
+                heapq.heappop(heads)
+                self._close(line)
+        if self._alone:
+            self._alone.difference_update([job.id for job in taken])
+        return taken
 
     def set_apart(self, job: WaitingJob) -> None:
         """Give a job a line to itself, so that the one behind it gets a try."""
@@ -184,7 +205,7 @@ class ShapeQueues:
             heads, line = self._heads.get(tenant), None
             while heads:
                 place, _, line = heads[0]
-                if line.parked is None and line.first_rank == place and line:
+                if line.parked is None and line.first_rank == place and line.by_rank:
                     break
                 heapq.heappop(heads)
             else:
@@ -202,6 +223,15 @@ class ShapeQueues:
                 self.wake_line(line)
             if len(lines) == CALLED_AT_ONCE:
                 self._called_up_to[lines[-1].tenant] = lines[-1].first_rank
+
+    def _close(self, line: ShapeLine) -> None:
+        if line.parked:
+            self._unpark(line)
+        self._awake -= 1
+        del self.lines[line.name]
+        self.tenants[line.tenant] -= 1
+        if not self.tenants[line.tenant]:
+            del self.tenants[line.tenant]
 
     def _name(self, job: WaitingJob) -> LineName:
         return f"job:{job.id}" if job.id in self._alone else line_name(job)

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from allotment.scheduler.placement.ledger import Column, Ledger
+from allotment.scheduler.placement.columns import Column
+from allotment.scheduler.placement.ledger import Ledger
 from allotment.scheduler.queueing.room_waiters import Vacancy
 from allotment.scheduler.reserving.reservations import Reservations
 

@@ -20,20 +20,17 @@ class Claimants:
     def __init__(self, shares: Shares, reservations: Reservations, patience: float) -> None:
         self._shares = shares
         self._reservations = reservations
-        self._patience = patience
+        self.patience = patience
         # By tenant, and by whether it is the tenant's quota that they wait on, which no other tenant can take.
-        self._heaps: dict[tuple[str, bool], list[tuple[int, int, ShapeLine]]] = {}
+        self.listed: dict[tuple[str, bool], list[tuple[int, int, ShapeLine]]] = {}
         self._set_aside: dict[ShapeLine, None] = {}
         self._entries = count()
         self._added = self._kept = 0
 
-    def __bool__(self) -> bool:
-        return bool(self._heaps)
-
     def add(self, line: ShapeLine) -> None:
         if line.listed != (listing := _listing(line)):
             place, on_quota = line.listed = listing
-            heapq.heappush(self._heaps.setdefault((line.tenant, on_quota), []), (place, next(self._entries), line))
+            heapq.heappush(self.listed.setdefault((line.tenant, on_quota), []), (place, next(self._entries), line))
             self._note_added()
 
     def set_aside(self, line: ShapeLine) -> None:
@@ -51,7 +48,7 @@ class Claimants:
 
     def owed(self, passer: WaitingJob, now: float) -> Iterator[ShapeLine]:
         """Take out, one by one, the lines whose first jobs `passer` must not delay."""
-        for (tenant, on_quota), heap in list(self._heaps.items()):
+        for (tenant, on_quota), heap in list(self.listed.items()):
             while heap and (not on_quota or tenant == passer.spec.tenant):
                 place, _, line = heap[0]
                 current = line and line.parked and _listing(line) == (place, on_quota)
@@ -65,7 +62,19 @@ class Claimants:
                 if current:
                     yield line
             if not heap:
-                del self._heaps[tenant, on_quota]
+                del self.listed[tenant, on_quota]
+
+    def may_be_owed(self, passer: WaitingJob, now: float) -> bool:
+        """Return False only if `owed` would do nothing. The answer does not depend on what is booked."""
+        for (tenant, on_quota), heap in self.listed.items():
+            if not heap or tenant != passer.spec.tenant:
+                return True
+            place, _, line = heap[0]
+            if not (line and line.parked and _listing(line) == (place, on_quota)):
+                return True
+            if self._is_owed(line.first, passer, now) and self._reservations.has_a_place(line.first):
+                return True
+        return False
 
     def _note_added(self) -> None:
         """Entries that are out of date never surface behind a line that goes on waiting, so they are swept."""
@@ -73,15 +82,15 @@ class Claimants:
         if self._added <= self._kept + SLACK:
             return
         self._set_aside = dict.fromkeys(filter(None, self._set_aside))
-        for (_, on_quota), heap in self._heaps.items():
+        for (_, on_quota), heap in self.listed.items():
             latest = {line: (place, n, line) for place, n, line in heap if line and line.listed == (place, on_quota)}
             heap[:] = sorted(latest.values())
-        self._added, self._kept = 0, len(self._set_aside) + sum(map(len, self._heaps.values()))
+        self._added, self._kept = 0, len(self._set_aside) + sum(map(len, self.listed.values()))
 
     def _is_owed(self, job: WaitingJob, passer: WaitingJob, now: float) -> bool:
         if (ours := precedence(job)) != (theirs := precedence(passer)):
             return ours > theirs
-        overdue, shares = now - job.ready_at >= self._patience, self._shares
+        overdue, shares = now - job.ready_at >= self.patience, self._shares
         if job.spec.tenant == passer.spec.tenant:
             return overdue and job.order < passer.order
         # Reserved room is not in use yet. Counted in full, it leaves tenants of large jobs short; for less, more idles.

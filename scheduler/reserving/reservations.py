@@ -31,7 +31,7 @@ class Reservations:
     def __init__(self, openings: Openings, grace: float, on_change: Callable[[Reservation], None]) -> None:
         """`on_change` is called as a reservation ends, moves or is put off, any of which may let other jobs in."""
         register = self._register = Register()
-        self._in_order, self._by_job = register.in_order, register.by_job
+        self.in_order, self._by_job = register.in_order, register.by_job
         self._openings = openings
         self._ledger = openings.ledger
         self._grace = grace
@@ -47,7 +47,7 @@ class Reservations:
 
     @property
     def next_wake(self) -> float:
-        return min(map(self._next_step, self._in_order), default=math.inf)
+        return min(map(self._next_step, self.in_order), default=math.inf)
 
     def shown(self) -> list[Reserved]:
         return [
@@ -58,7 +58,7 @@ class Reservations:
                 preempting=[b.job for b in each.opening.awaited if b.id in self._openings.leaving],
                 wide=each in self.wide,
             )
-            for each in self._in_order
+            for each in self.in_order
         ]
 
     def vacancy_on(self, name: str, free: Amounts, now: float) -> tuple[Vacancy, Counter[str]] | None:
@@ -79,8 +79,8 @@ class Reservations:
     def before(self, job: WaitingJob, now: float) -> list[Reservation]:
         """Return the reservations that the job must not delay, brought up to date."""
         if own := self._by_job.get(job.id):
-            return self._upkeep.standing(takewhile(lambda each: each is not own, self._in_order), now)
-        return self._upkeep.standing((each for each in self._in_order if each.holds_against(job)), now)
+            return self._upkeep.standing(takewhile(lambda each: each is not own, self.in_order), now)
+        return self._upkeep.standing((each for each in self.in_order if each.holds_against(job)), now)
 
     def admits(self, booking: Booking, ahead: Sequence[Reservation], now: float) -> bool:
         return all(each.lends_to(booking, now, self._grace) for each in delayed_by(booking, ahead, self._ledger))
@@ -92,15 +92,17 @@ class Reservations:
                 each.promises[booking.id] = now + booking.estimate
 
     def booked(self, booking: Booking) -> None:
-        for each in () if self.leave_alone(booking) else self._in_order:
+        for each in () if self.leave_alone(booking) else self.in_order:
             each.stale = each.stale or each.is_touched_by(booking, self._ledger)
 
     def released(self, booking: Booking) -> None:
         self._openings.leaving.pop(booking.id, None)
         # Under an exclusive key or a control cost, a reservation can await a booking on any node.
-        if self.leave_alone(booking) and not self._ledger.topology.claims and not self._ledger.control_cost:
+        if not self.in_order or (
+            self.leave_alone(booking) and not self._ledger.topology.claims and not self._ledger.control_cost
+        ):
             return
-        for each in self._in_order:
+        for each in self.in_order:
             each.stale = each.stale or each.is_touched_by(booking, self._ledger)
             if booking.id in each.promises:
                 self._overran.append((each, each.promises.pop(booking.id)))
@@ -110,13 +112,13 @@ class Reservations:
             each.overrun = each.overrun or now > promised
         self._overran.clear()
         self._now = now
-        for each in list(self._in_order):
+        for each in list(self.in_order):
             each.stale = each.stale or (each.start is not None and each.start + LATE_AFTER <= now)
             if each.lapses_at <= now:
                 self.drop(each.first.id)
 
     def forget_nodes(self) -> None:
-        for each in self._in_order:
+        for each in self.in_order:
             each.stale = True
 
     def lapse_by(self, job: WaitingJob, time: float) -> None:
@@ -155,7 +157,7 @@ class Reservations:
     def end_cycle(self, now: float) -> list[Preemption]:
         """Stop the preemptible jobs in reserved room whose time has come."""
         preemptions, review, evictions = [], self._upkeep.review, self._evictions
-        for each in list(self._in_order):
+        for each in list(self.in_order):
             if review(each, now) and evictions.due(each) <= now:
                 each.stale = True
                 if review(each, now) and evictions.due(each) <= now:
@@ -166,7 +168,7 @@ class Reservations:
         return self._by_job.get(jobs[0].id) or self._register.add(jobs)
 
     def _before_new(self, job: WaitingJob, now: float) -> list[Reservation]:
-        return self._upkeep.standing(self._in_order[: self._register.count_before(job)], now)
+        return self._upkeep.standing(self.in_order[: self._register.count_before(job)], now)
 
     def _next_step(self, reservation: Reservation) -> float:
         """One that awaits only what it may preempt has a start that is always now, and is never late."""

@@ -1,7 +1,8 @@
 """The whole cluster as placement sees it. Booking and releasing are exact inverses, so a search can undo."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 
 from allotment.model.config import ClusterConfig
 from allotment.model.options import whole_amounts
@@ -13,6 +14,8 @@ from allotment.model.records import Booking, Node, NodeState, Role
 
 # Bookings by some name, and then by their ids.
 Index = dict[str, dict[str, Booking]]
+# It is told of each booking with 1, and of each release with -1.
+Follower = Callable[[Booking, int], None]
 
 
 def _file(index: Index, name: str, booking: Booking, sign: int) -> None:
@@ -22,6 +25,18 @@ def _file(index: Index, name: str, booking: Booking, sign: int) -> None:
         del index[name][booking.id]
         if not index[name]:
             del index[name]
+
+
+def _file_by(field: str, index: Index, booking: Booking, sign: int) -> None:
+    _file(index, getattr(booking, field), booking, sign)
+
+
+def _add_use(uses: dict[str, dict[str, int]], booking: Booking, sign: int) -> None:
+    use = uses.setdefault(booking.tenant, {})
+    for resource, amount in booking.needs.items():
+        use[resource] = use.get(resource, 0) + sign * amount
+    if not any(use.values()):
+        del uses[booking.tenant]
 
 
 class Occupancy:
@@ -35,11 +50,8 @@ class Occupancy:
         self.holders: Index = {}
         self.limit_users: Index = {}
         self.gangs: Index = {}
-        self.on_node: Index = {}
-        self.of_tenant: Index = {}
         self.preemptible: dict[str, Booking] = {}
         self.preemptible_priorities: Counter[int] = Counter()
-        self.tenant_use: dict[str, dict[str, int]] = {}
         self.quotas: dict[str, Amounts] = {}
         self.task_rates: Mapping[str, float] = {}
         self.has_group_limits = False
@@ -48,6 +60,28 @@ class Occupancy:
         self.topology = Topology(self.rooms)
         self.control_cost: Amounts = {}
         self.outdated = False
+        self._followers: list[Follower] = []
+
+    # Every booking pays for these three, and many clusters never need them, so each is kept only once it is read.
+
+    @cached_property
+    def on_node(self) -> Index:
+        index: Index = {}
+        self._follow(partial(_file_by, "node", index))
+        return index
+
+    @cached_property
+    def of_tenant(self) -> Index:
+        index: Index = {}
+        self._follow(partial(_file_by, "tenant", index))
+        return index
+
+    @cached_property
+    def tenant_use(self) -> dict[str, dict[str, int]]:
+        """A tenant is listed only while it has some of a resource booked."""
+        uses: dict[str, dict[str, int]] = {}
+        self._follow(partial(_add_use, uses))
+        return uses
 
     def set_config(self, config: ClusterConfig) -> None:
         self.config, self.task_rates, self.outdated = config, config.task_rates, True
@@ -87,7 +121,7 @@ class Occupancy:
         for name, joined in sorted(groups_by_node(self.nodes.values(), groups).items()):
             settings = [groups[group] for group in joined if group in groups]
             limits = [limited[group] for group in sorted(joined) if group in limited]
-            self.rooms[name] = Room(self.nodes[name], frozenset(joined), settings, limits)
+            self.rooms[name] = Room(self.nodes[name], frozenset(joined), settings, limits, len(self.rooms))
         self.controllers = [room for room in self.rooms.values() if room.node.spec.role is not Role.EXECUTION]
         self.topology, self.control_cost = Topology(self.rooms), self.config.cost
         for booking in self.bookings.values():
@@ -95,7 +129,20 @@ class Occupancy:
         self.outdated = False
         return True
 
+    def _follow(self, follower: Follower) -> None:
+        for booking in self.bookings.values():
+            follower(booking, 1)
+        self._followers.append(follower)
+
     def _count(self, booking: Booking, sign: int) -> None:
+        if booking.holds or booking.limits or booking.gang or booking.preemptible:
+            self._count_traits(booking, sign)
+        for follower in self._followers:
+            follower(booking, sign)
+        if not self.outdated:
+            self._count_in_rooms(booking, sign)
+
+    def _count_traits(self, booking: Booking, sign: int) -> None:
         for key in booking.holds:
             _file(self.holders, key, booking, sign)
         for key in booking.limits:
@@ -106,27 +153,16 @@ class Occupancy:
             tally(self.preemptible_priorities, booking.priority, sign)
             if self.preemptible.pop(booking.id, None) is None:
                 self.preemptible[booking.id] = booking
-        _file(self.on_node, booking.node, booking, sign)
-        _file(self.of_tenant, tenant := booking.tenant, booking, sign)
-        use = self.tenant_use.setdefault(tenant, {})
-        for resource, amount in booking.needs.items():
-            use[resource] = use.get(resource, 0) + sign * amount
-        if tenant not in self.of_tenant:
-            del self.tenant_use[tenant]
-        if not self.outdated:
-            for room in self._count_in_rooms(booking, sign):
-                self._changed(room)
 
-    def _count_in_rooms(self, booking: Booking, sign: int) -> list[Room]:
-        touched = []
+    def _count_in_rooms(self, booking: Booking, sign: int) -> None:
         if room := self.rooms.get(booking.node):
             room.count(booking, sign)
-            self.topology.count(room, booking, sign)
-            touched.append(room)
+            self._changed(room)
+            if booking.topology or self.topology.counts_all_jobs:
+                self.topology.count(room, booking, sign)
         if booking.controller and (controller := self.rooms.get(booking.controller)):
             controller.charge(booking.control_cost, sign)
-            touched.append(controller)
-        return touched
+            self._changed(controller)
 
     def _changed(self, room: Room) -> None:
         """For a subclass that keeps an index of the rooms."""

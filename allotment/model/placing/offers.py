@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
 from allotment.model.placing.occupancy import Occupancy
 from allotment.model.placing.room import Room
@@ -12,14 +12,16 @@ from allotment.model.records import Booking, Choice, Role, WaitingJob
 
 # Only a gang's search looks past the first controller, in case a later member needs that one's room.
 CONTROLLERS_TRIED = 3
+_ONLY_NODE = Choice()
 
 
-class Offer(NamedTuple):
+@dataclass(slots=True)
+class Offer:
     """`gap` is the room on the GPU device that the policy would give a fraction."""
 
     room: Room
     oversize: bool = False
-    choice: Choice = Choice()
+    choice: Choice = _ONLY_NODE
     gap: int | None = None
 
 
@@ -30,13 +32,13 @@ def any_offers(cluster: Occupancy, job: WaitingJob, among: Sequence[Room] | None
             yield Offer(room, oversize=job.spec.rules.oversize and bool(first_miss(FITTING, cluster, job, room)))
 
 
-def bookings_for(cluster: Occupancy, job: WaitingJob, offer: Offer, booking_id: str, **when: Any) -> list[Booking]:
-    """Return the distinct ways to take an offer, the best first. `when` has more fields for each booking."""
+def bookings_for(cluster: Occupancy, job: WaitingJob, offer: Offer, booking_id: str) -> list[Booking]:
+    """Return the distinct ways to take an offer, the best first."""
     room, spec, cost = offer.room, job.spec, cluster.control_cost
     need = spec.needs.get("gpu", 0)
     gang = job.gang.id if job.gang else None
     if not need and not cost:
-        return [Booking.of(job, booking_id, room.name, oversize=offer.oversize, gang=gang, **when)]
+        return [Booking.of(job, booking_id, room.name, (), None, None, offer.oversize, gang)]
     if offer.oversize:
         need = min(need, len(room.devices) * MILLI)
     controllers: list[str | None] = [room.name if cost else None]
@@ -51,17 +53,7 @@ def bookings_for(cluster: Occupancy, job: WaitingJob, offer: Offer, booking_id: 
     if offer.gap is not None:
         devices.sort(key=lambda gpus: room.device_size - room.devices[gpus[0]] != offer.gap)
     return [
-        Booking.of(
-            job,
-            booking_id,
-            room.name,
-            gpus=gpus,
-            controller=controller,
-            control_cost=cost,
-            oversize=offer.oversize,
-            gang=gang,
-            **when,
-        )
+        Booking.of(job, booking_id, room.name, gpus, controller, cost, offer.oversize, gang)
         for gpus in devices
         for controller in controllers
     ]

@@ -27,13 +27,31 @@ class GroupUse:
 
 
 class Room:
+    """`row` is its place among the cluster's nodes, in the order of their names."""
+
+    __slots__ = (
+        "device_size",
+        "devices",
+        "free",
+        "groups",
+        "jobs",
+        "limits",
+        "name",
+        "node",
+        "overcommits",
+        "oversize_jobs",
+        "row",
+        "usable",
+    )
+
     def __init__(
-        self, node: Node, groups: frozenset[str], settings: Sequence[Group], limits: Sequence[GroupUse]
+        self, node: Node, groups: frozenset[str], settings: Sequence[Group], limits: Sequence[GroupUse], row: int = 0
     ) -> None:
         self.node = node
         self.name = node.spec.name
+        self.row = row
         self.groups = groups
-        self.limits = limits
+        self.limits = tuple(limits)
         self.jobs = 0
         self.oversize_jobs = 0
         self.usable: dict[str, int] = {}
@@ -47,20 +65,24 @@ class Room:
             self.usable[resource] = _scaled(amount, ratio, standby)
             if resource == "gpu":
                 self.device_size = _scaled(MILLI, ratio, 0)
+        self.overcommits = any(self.usable[resource] > has for resource, has in node.spec.capacity.items())
         self.free = dict(self.usable)
         self.devices = [0] * (node.spec.capacity.get("gpu", 0) // MILLI)
 
     def charge(self, amounts: Amounts, sign: int) -> None:
+        free = self.free
         for resource, amount in amounts.items():
-            if resource in self.free:
-                self.free[resource] -= sign * amount
-            for group in self.limits:
+            if resource in free:
+                free[resource] -= sign * amount
+        for group in self.limits:
+            for resource, amount in amounts.items():
                 group.used[resource] += sign * amount
 
     def count(self, booking: Booking, sign: int) -> None:
         self.charge(booking.needs, sign)
         self.jobs += sign
-        self.oversize_jobs += sign * booking.oversize
+        if booking.oversize:
+            self.oversize_jobs += sign
         for group in self.limits:
             group.jobs += sign
         for device in booking.gpus:

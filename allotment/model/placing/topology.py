@@ -29,6 +29,7 @@ class Topology:
         # By level and domain, the exclusive keys that hold it.
         self.claims: dict[str, dict[str, Counter[str]]] = {}
         self._jobs: dict[str, Counter[str | None]] = {}
+        self.counts_all_jobs = False
 
     def count(self, room: Room, booking: Booking, sign: int) -> None:
         for level, jobs in self._jobs.items():
@@ -53,7 +54,7 @@ class Topology:
 
     def jobs_in(self, level: str, domain: str) -> int:
         if level not in self._jobs:
-            self._jobs[level] = Counter()
+            self._jobs[level], self.counts_all_jobs = Counter(), True
             for room in self._rooms.values():
                 self._jobs[level][domain_of(room, level)] += room.jobs
         return self._jobs[level][domain]

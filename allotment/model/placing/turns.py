@@ -63,7 +63,9 @@ def allowance_wait(job: WaitingJob, cluster: Occupancy, now: float, outlook: Out
             return Wait("rate", f"for {whose}, which allows a start every {1 / rate:.4g} s", due)
     tenant = job.spec.tenant
     if resource := allowances.over_quota(cluster, tenant, job.spec.needs):
-        used, quota = (_amount(resource, of[tenant].get(resource, 0)) for of in (cluster.tenant_use, cluster.quotas))
+        used, quota = (
+            _amount(resource, of.get(tenant, {}).get(resource, 0)) for of in (cluster.tenant_use, cluster.quotas)
+        )
         return Wait("quota", f"on the quota of tenant {tenant}, which has {used} of its {quota} of {resource} booked")
     return None
 
