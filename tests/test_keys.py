@@ -142,8 +142,10 @@ def test_a_gang_that_can_never_fit_keeps_no_place_under_a_limit():
 def test_a_freed_mutex_calls_only_the_waiter_that_it_is_for(monkeypatch):
     scheduler = engine(node("n", cpu=8), *(job(f"j{n}", {"cpu": 1 + n / 100}, mutex="k") for n in range(50)))
     assert list(placed(scheduler)) == ["j0"]
-    tried, attempt = [], scheduler._try
-    monkeypatch.setattr(scheduler, "_try", lambda line, *rest: tried.append(line.first.id) or attempt(line, *rest))
+    tried, attempt = [], scheduler._placer.try_line
+    monkeypatch.setattr(
+        scheduler._placer, "try_line", lambda line, *rest: tried.append(line.first.id) or attempt(line, *rest)
+    )
     finish(scheduler, "j0")
     assert list(placed(scheduler)) == tried == ["j1"]
 

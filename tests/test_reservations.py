@@ -215,7 +215,7 @@ def test_jobs_that_were_refused_and_have_gone_are_not_remembered(priority):
         finish(scheduler, "small")
         scheduler.apply([JobEnded(f"huge{n}", JobState.CANCELLED)])
     claimants = scheduler._claimants
-    assert len(claimants._set_aside) + sum(map(len, claimants._heaps.values())) < 80
+    assert len(claimants._set_aside) + sum(map(len, claimants.listed.values())) < 80
 
 
 def test_a_reservation_leaves_a_cordoned_node():
