@@ -21,7 +21,7 @@ from allotment.model.records import Booking, JobState, NodeSpec
 from allotment.model.spec import TaskEntry
 from allotment.store import attempts
 from allotment.store.connection import MAX_BLOCK, Store
-from allotment.store.membership import Cause, Membership, Refused, Report, Usage
+from allotment.store.membership import Cause, Membership, Refused, Report
 from allotment.workers.agent import HEARTBEATS_PER_LEASE
 
 TASK = "nothing"
@@ -57,10 +57,14 @@ class SimulatedNode:
 
     def finish_one(self) -> None:
         booking, claim = self.running.pop(0)
-        attempts.commit(self._store, claim, attempts.Verdict(JobState.SUCCEEDED), Blob(body=b"null"))
-        successor = self.membership.release(
-            booking, claim.token, Cause("crashed", ""), True, Usage(1, 0.0), self._free(), uuid.uuid4().hex
-        )
+        verdict, usage, token = attempts.Verdict(JobState.SUCCEEDED), attempts.Usage(1, 0.0), uuid.uuid4().hex
+        shortcut = attempts.Shortcut(handover=attempts.Handover(token, usage))
+        committed = attempts.commit(self._store, claim, verdict, Blob(body=b"null"), shortcut=shortcut)
+        if committed and committed.successor:
+            successor = self.membership.read_successor(committed.successor)
+        else:
+            cause = Cause("crashed", "")
+            successor = self.membership.release(booking, claim.token, cause, True, usage, self._free(), token)
         if successor:
             self.running.append((successor.booking, successor.claim))
 

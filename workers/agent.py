@@ -1,4 +1,4 @@
-"""The node's side of the protocol: join, renew the lease, claim what it is invited to, and report each ending.
+"""The node's side of the protocol: join, renew the lease, obey, and leave.
 
 It has a thread of its own, so leases and time limits hold while Celery's loop is stuck on the broker.
 """
@@ -17,15 +17,12 @@ from allotment.broker_config.logs import logger
 from allotment.broker_config.settings import NodeSettings
 from allotment.client.adoption import Adoption
 from allotment.model.errors import AllotmentError, InvalidInput, Unavailable
-from allotment.model.payload import Blob
-from allotment.model.records import Booking, JobState, NodeSpec
+from allotment.model.records import JobState, NodeSpec
 from allotment.model.spec import TaskEntry
-from allotment.store.attempts import Claim
 from allotment.store.connection import insist
-from allotment.store.membership import STALE, STOPPED, Cause, Membership, Orders, Refused, Report, Successor
-from allotment.workers.attempt import NOT_STARTED, Attempt, new_token
+from allotment.store.membership import STALE, STOPPED, Cause, Membership, Orders, Report
+from allotment.workers.attempt import NOT_STARTED
 from allotment.workers.capacity import SHORT_OF_MEMORY, measure_pressure
-from allotment.workers.child import Child
 from allotment.workers.chores import Chores
 from allotment.workers.gpus import Gpus
 from allotment.workers.mailbox import Mailbox
@@ -33,9 +30,8 @@ from allotment.workers.prefork import NodePool
 from allotment.workers.rates import declare_rates
 from allotment.workers.replicas.replicas import Replicas
 from allotment.workers.replicas.slots import lease_clock
-from allotment.workers.seating import Seat, seat_invited
-from allotment.workers.soft_bookings import Space
 from allotment.workers.supervisor import Supervisor
+from allotment.workers.turnover import Turnover
 from allotment.workers.vitals import Vitals
 
 HEARTBEATS_PER_LEASE = 5
@@ -58,7 +54,6 @@ class Agent:
         self._settings = settings
         self._name = spec.name
         self._gpus = gpus
-        self._space = Space(spec)
         self._consumer = consumer
         self._pool: NodePool = consumer.pool
         self._membership = Membership(adoption.store, spec, tasks, settings.node_lease)
@@ -68,10 +63,12 @@ class Agent:
         self._thread = threading.Thread(target=self._run, name="allotment-agent", daemon=True)
         self._mailbox = Mailbox()
         self._replicas = Replicas(self._attempts)
-        self._received = 0
-        self._heartbeat_at = self._retry_at = self._cpu_seconds = 0.0
+        self._turnover = Turnover(
+            spec, settings, len(gpus.names), consumer, self._membership, self._supervisor, self._mailbox
+        )
+        self._heartbeat_at = self._retry_at = 0.0
         self._evict_at = self._drain_ends_at = self._hungry_since = math.inf
-        self._stopping = self._cold = self._cut_off = self._starved = self._leaves_when_idle = False
+        self._cold = self._cut_off = self._starved = self._leaves_when_idle = False
 
     def start(self) -> None:
         """Join the cluster, waiting out the lease of an earlier run under this name."""
@@ -92,7 +89,7 @@ class Agent:
     # These may be called from any thread, and from a signal handler.
 
     def invite(self, invitations: Sequence[Sequence[str]]) -> None:
-        self._mailbox.post(partial(self._take_invitations, invitations))
+        self._mailbox.post(partial(self._turnover.take_invitations, invitations))
 
     def serve_only(self, invitations: Sequence[Sequence[str]]) -> None:
         """Take these, and shut the node down once they have ended."""
@@ -110,7 +107,7 @@ class Agent:
 
     def vitals(self) -> Vitals:
         return Vitals(
-            cpu_seconds=self._cpu_seconds,
+            cpu_seconds=self._turnover.cpu_seconds,
             attempts=list(self._attempts.values()),
             processes=len(self._pool.children),
             joined=True,
@@ -160,7 +157,7 @@ class Agent:
         if self._leaves_when_idle and not self._attempts and not self._stopping:
             worker_state.should_stop = 0
             self._begin_stopping()
-        resize_at = self._pool.resize(self._seats(), self._wants_spare)
+        resize_at = self._pool.resize(self._turnover.seats(), self._wants_spare)
         if self._stopping and not self._attempts:
             self._retire_children()
         talk_at = max(self._heartbeat_at, self._retry_at)
@@ -169,12 +166,16 @@ class Agent:
             self._mailbox.run_posted()
 
     @property
+    def _stopping(self) -> bool:
+        return self._turnover.stopping
+
+    @property
     def _wants_spare(self) -> bool:
         return not self._stopping and (self._starved or not self._attempts)
 
     def _give_back_if_starved(self, now: float) -> None:
         """A node whose processes do not start is no better than a dead one, so its jobs move after as long."""
-        hungry = self._pool.is_failing(self._seats(), self._wants_spare)
+        hungry = self._pool.is_failing(self._turnover.seats(), self._wants_spare)
         self._hungry_since = min(self._hungry_since, now) if hungry else math.inf
         starved = now - self._hungry_since > self._settings.node_lease
         if starved != self._starved:
@@ -188,8 +189,8 @@ class Agent:
         try:
             if time.monotonic() >= self._heartbeat_at:
                 self._heartbeat()
-            self._claim_invited()
-            self._release_ended()
+            self._turnover.claim_invited()
+            self._turnover.release_ended()
         except Unavailable as error:
             if not self._cut_off:
                 logger.warning("holding endings until Redis is back: %s", error)
@@ -207,7 +208,7 @@ class Agent:
         return Report(
             held=[(attempt.booking, attempt.token if attempt.claimed else None) for attempt in self._attempts.values()],
             free=self._supervisor.free(),
-            received=self._received,
+            received=self._turnover.received,
             pressure="unable to start a process" if self._starved else pressure,
             stopping=self._stopping,
             replicas=self._replicas.report(),
@@ -244,85 +245,6 @@ class Agent:
         if orders.has_chores:
             self._chores.wake()
 
-    def _take_invitations(self, invitations: Sequence[Sequence[str]]) -> None:
-        self._received += 1
-        for booking_id, job_id, terms, task in invitations:
-            if booking_id not in self._attempts:
-                attempt = Attempt(Booking.from_terms(booking_id, self._name, job_id, terms), task, self._settings)
-                self._attempts[booking_id] = attempt
-                # The queue may hold an invitation to an earlier run of this node, which had more devices.
-                if self._stopping or any(device >= len(self._gpus.names) for device in attempt.booking.gpus):
-                    attempt.end(NOT_STARTED)
-
-    def _seats(self) -> list[Seat]:
-        return seat_invited(self._attempts.values(), self._pool.children, self._space)
-
-    def _claim_invited(self) -> None:
-        # An attempt that starts or proves stale may leave room, or its child, to one that was passed over.
-        while seats := self._seats():
-            self._claim_seated(seats)
-            if all(seat.attempt.invited for seat in seats):
-                return
-
-    def _claim_seated(self, seats: Sequence[Seat]) -> None:
-        for seat in seats:
-            attempt, child = seat.attempt, seat.child
-            if not (child and child.ready and seat.has_room and self._supervisor.lease_is_trusted):
-                continue
-            if attempt.awaits_gang:
-                continue
-            claimed = self._membership.claim(attempt.booking.id, attempt.token)
-            if claimed is Refused.GANG_NOT_READY:
-                attempt.awaits_gang = True
-            elif claimed is Refused.STALE:
-                attempt.end(NOT_STARTED)
-            else:
-                self._start(attempt, *claimed, child)
-
-    def _start(self, attempt: Attempt, claim: Claim, payload: Blob, child: Child) -> None:
-        attempt.start(claim, payload, child, self._consumer, partial(self._terminate, attempt))
-        self._supervisor.brief_watchdog()
-
-    def _terminate(self, attempt: Attempt, number: int) -> None:
-        self._mailbox.post(partial(attempt.stop, Cause("revoked", STOPPED, state=JobState.CANCELLED), number))
-
-    def _release_ended(self) -> None:
-        # A successor may end at once, as one that was revoked does.
-        while attempt := next((attempt for attempt in self._attempts.values() if attempt.ended), None):
-            assert attempt.cause is not None
-            free, child = self._supervisor.free(without=attempt), self._child_for_successor(attempt)
-            successor = self._membership.release(
-                attempt.booking,
-                attempt.token,
-                attempt.cause,
-                attempt.settled,
-                attempt.usage,
-                free,
-                new_token() if child else None,
-            )
-            del self._attempts[attempt.booking.id]
-            self._cpu_seconds += attempt.usage.cpu_seconds if attempt.usage else 0
-            if successor:
-                self._take_successor(successor, child)
-
-    def _child_for_successor(self, ended: Attempt) -> Child | None:
-        """The process that ran a job, if it can take another and no invited job may want it."""
-        child = ended.freed_child
-        if not child or child.busy or child.ending or self._stopping or not self._supervisor.lease_is_trusted:
-            return None
-        return None if any(attempt.invited for attempt in self._attempts.values()) else child
-
-    def _take_successor(self, successor: Successor, child: Child | None) -> None:
-        """With no child, it is the answer to an earlier try, and waits for a process as if it had been invited."""
-        booking, claim = successor.booking, successor.claim
-        attempt = self._attempts[booking.id] = Attempt(booking, claim.job.task, self._settings, claim.token)
-        if child:
-            self._start(attempt, claim, successor.payload, child)
-        elif self._stopping:
-            attempt.end(NOT_STARTED)
-        else:
-            self.wake()
-
     def _stop_all(self, cause: Cause) -> None:
         for attempt in self._attempts.values():
             attempt.stop(cause)
@@ -330,7 +252,7 @@ class Agent:
     def _begin_stopping(self, cold: bool = False) -> None:
         if not self._stopping:
             logger.info("node %s is draining, with %d jobs", self._name, len(self._attempts))
-            self._stopping = True
+            self._turnover.stopping = True
             self._heartbeat_now()
             if self._settings.drain_deadline is not None:
                 self._drain_ends_at = time.monotonic() + self._settings.drain_deadline

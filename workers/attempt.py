@@ -6,7 +6,7 @@ import pickle
 import secrets
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -22,8 +22,8 @@ from allotment.model.payload import Blob
 from allotment.model.quantities import format_size
 from allotment.model.records import COMMAND, Booking, JobState
 from allotment.model.services.duties import OWNER_KIND, Duties
-from allotment.store.attempts import Claim
-from allotment.store.membership import Cause, Usage
+from allotment.store.attempts import Claim, Usage
+from allotment.store.membership import Cause
 from allotment.workers.child import Child
 from allotment.workers.metering import TreeMeter
 from allotment.workers.protocol import Done, Phase, Work
@@ -70,6 +70,7 @@ class Attempt:
         self.awaits_gang = False
         self.child: Child | None = None
         self.freed_child: Child | None = None
+        self.successor: Sequence[bytes] | None = None
         self.ended = False
         self.cause: Cause | None = None
         self.settled = False
@@ -111,7 +112,15 @@ class Attempt:
     def next_limit(self) -> float:
         return min(self._soft_at, self._hard_at)
 
-    def start(self, claim: Claim, payload: Blob, child: Child, consumer: Any, terminate: Callable[[int], None]) -> None:
+    def start(
+        self,
+        claim: Claim,
+        payload: Blob,
+        child: Child,
+        consumer: Any,
+        terminate: Callable[[int], None],
+        next_token: str | None,
+    ) -> None:
         """Hand the job to the child, or end it at once if it cannot or must not run."""
         spec = claim.job.spec
         self.claimed = True
@@ -134,7 +143,7 @@ class Attempt:
                 duties = Duties.model_validate_json(claim.job.context)
                 self.replica = Replica(duties, child.slot, self.task == COMMAND, self._settings.node_lease)
             self._prepare_limits(child)
-            work.guarded = bool(self._hard_limit or spec.holds)
+            work.guarded, work.next_token = bool(self._hard_limit or spec.holds), next_token
             child.send(work)
         except Exception as error:  # Each serializer has errors of its own.
             self.end(Cause("invalid", f"its message cannot be read: {error!r}"))
@@ -158,6 +167,7 @@ class Attempt:
             self._hard_at = time.monotonic() + self._hard_left
         elif isinstance(message, Done):
             self._meter.include(message.usage)
+            self.successor = message.successor
             self.settled, self.cause = message.settled, self.cause or message.cause
             self._soft_at = self._hard_at = math.inf
             if self._request and message.traced:

@@ -20,7 +20,7 @@ from allotment.model.options import Layer, merge
 from allotment.model.payload import Blob
 from allotment.model.records import JobState
 from allotment.store import attempts
-from allotment.store.attempts import BackendEntry, Verdict
+from allotment.store.attempts import Shortcut, Verdict
 from allotment.store.membership import Cause
 from allotment.store.submission import NewJob
 from allotment.workers import outcomes, results
@@ -185,10 +185,14 @@ class Ending:
         outcome = outcomes.of_result(backend, result, from_client, self._max_result) if wanted else Blob()
         if not isinstance(backend, DisabledBackend):
             outcome.head["children"] = backend.current_task_children(request)
-        only_a_write = store_result and not (request.chord or request.ignore_result or self._unadopted or rest)
-        quick = only_a_write and self._shares_redis and len(outcome.body) <= results.MAX_SIZE
-        entry = results.entry_for(backend, task_id, result, request) if quick else None
-        self._end(Verdict(JobState.SUCCEEDED), outcome, request, write, entry)
+        shortcut = None
+        if not (request.chord or self._unadopted or rest):
+            if not store_result or request.ignore_result or isinstance(backend, DisabledBackend):
+                shortcut = Shortcut()
+            elif self._shares_redis and len(outcome.body) <= results.MAX_SIZE:
+                entry = results.entry_for(backend, task_id, result, request)
+                shortcut = entry and Shortcut(entry)
+        self._end(Verdict(JobState.SUCCEEDED), outcome, request, write, shortcut)
 
     def _mark_as_failure(
         self,
@@ -217,15 +221,16 @@ class Ending:
         outcome: Blob,
         request: Any,
         write: Callable[[], object],
-        entry: BackendEntry | None = None,
+        shortcut: Shortcut | None = None,
     ) -> None:
         if self._committer.committed:
             return
         if self._unadopted:
             outcome.head["unadopted"] = self._unadopted
-        with self._committer.ending(verdict, outcome, self._jobs, entry) as written:
+        with self._committer.ending(verdict, outcome, self._jobs, shortcut) as settled:
             try:
-                if not written:
+                # A backend of the app's own may want to hear even of a result that is not stored.
+                if not (settled and shortcut and shortcut.entry):
                     Settling(self._adoption, self._job, self._task.backend, request).run(write, outcome)
                 self.settled = True
             except Exception:

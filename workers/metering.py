@@ -10,12 +10,14 @@ from typing import Any
 
 import psutil
 
-from allotment.store.membership import Usage
+from allotment.store.attempts import Usage
 
 # A process's anonymous memory and its cpu time so far.
 Footprint = tuple[int, float]
 # What was measured as one job ended also serves as the start of a job that follows this soon.
 FRESH_FOR = 0.05
+# A census reads /proc for each new process on the machine, which a stream of short jobs need not pay for.
+LEAST_SAMPLED_AGE = 0.05
 
 
 def _anonymous(info: Any) -> int:

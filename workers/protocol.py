@@ -4,24 +4,29 @@ What crosses it has no slots, with which a dataclass takes several times as long
 """
 
 import pickle
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from allotment.store.attempts import Claim
-from allotment.store.membership import Cause, Usage
+from allotment.store.attempts import Claim, Usage
+from allotment.store.membership import Cause
 from allotment.workers.metering import Footprint
 
 
 @dataclass
 class Work:
-    """A command, or Celery's request for a task. `guarded` asks for the phases, as a limit or a key is at stake."""
+    """A command, or Celery's request for a task. `guarded` asks for the phases, as a limit or a key is at stake.
+
+    With `next_token`, the node would welcome a successor in this child.
+    """
 
     claim: Claim
     command: list[str] | None = None
     request: dict[str, Any] | None = None
     from_client: bool = False
     guarded: bool = False
+    next_token: str | None = None
 
 
 class Phase(Enum):
@@ -36,6 +41,7 @@ class Done:
     """`cause` is set if the attempt committed nothing. `traced` is what Celery's Request.on_success takes.
 
     That is pickled apart, because it holds the task's exception, which the node may be unable to rebuild.
+    `successor` is the claim of the job to which the commit passed the booking.
     """
 
     usage: Usage
@@ -44,6 +50,7 @@ class Done:
     traced: bytes | None = None
     retire: bool = False
     footprint: Footprint | None = None
+    successor: Sequence[bytes] | None = None
 
 
 def send(pipe: Any, message: Work | Phase | Done | None) -> None:

@@ -1,4 +1,4 @@
-"""Let the commit write a plain success to the result backend, where that is the very Redis that it runs in.
+"""Let the commit write a plain success to the result backend, where that is on the very Redis server that it runs in.
 
 It saves a job two of its four round trips. Every other ending, and every other backend, is written by Celery.
 """
@@ -20,21 +20,15 @@ _BYPASSED = ("mark_as_done", "store_result", "_store_result", "_set_with_state",
 
 @lru_cache(maxsize=64)
 def shares_redis(backend: Any, store: Store) -> bool:
-    """Say whether it is Celery's own Redis backend, with nothing wrapped around it, in the store's database."""
+    """Say whether it is Celery's own Redis backend, with nothing wrapped around it, on the store's server."""
     if type(backend) is not RedisBackend or not all(_is_celerys(getattr(backend, name)) for name in _BYPASSED):
         return False
     address, theirs = store.address, backend.connparams
     if address.master_name or theirs.get("credential_provider"):
         return False
     servers = () if theirs.get("path") else ((theirs.get("host"), theirs.get("port")),)
-    place = (
-        servers,
-        theirs.get("path", ""),
-        theirs.get("db"),
-        theirs.get("username") or "",
-        theirs.get("password") or "",
-    )
-    return place == (address.servers, address.socket_path, address.db, address.username, address.password)
+    place = servers, theirs.get("path", ""), theirs.get("username") or "", theirs.get("password") or ""
+    return place == (address.servers, address.socket_path, address.username, address.password)
 
 
 def _is_celerys(method: Any) -> bool:
@@ -51,4 +45,4 @@ def entry_for(backend: Any, task_id: str, result: Any, request: Any) -> BackendE
     # Redis would refuse any other expiry, in the middle of the commit.
     if len(value) > MAX_SIZE or not 0 <= (expires := backend.expires or 0) < 2**31:
         return None
-    return BackendEntry(backend.get_key_for_task(task_id), value, expires)
+    return BackendEntry(backend.get_key_for_task(task_id), value, expires, backend.connparams["db"])

@@ -28,6 +28,7 @@ from allotment.workers.commands import run_command
 from allotment.workers.committer import Committer
 from allotment.workers.ending import CommittingTraceInfo, Ending
 from allotment.workers.gpus import Gpus
+from allotment.workers.handover import Handovers
 from allotment.workers.metering import OwnMeter
 from allotment.workers.parents import WithParents
 from allotment.workers.protocol import Done, Phase, Superseded, Work, receive, send
@@ -98,6 +99,7 @@ class _Runner:
         self._pipe = pipe
         self._tell = partial(send, pipe)
         self._meter = OwnMeter()
+        self._handovers = Handovers(self._meter)
         self._tracers: dict[str, Any] = {}
         self._work: Work | None = None
         self._committer: Committer | None = None
@@ -126,10 +128,11 @@ class _Runner:
     def _run_job(self, work: Work) -> Done:
         setup, job, meter = self._setup, work.claim.job, self._meter
         meter.start()
+        self._handovers.begin()
         self._work, self._jobs_run = work, self._jobs_run + 1
         store = setup.adoption.store
         surroundings = SURROUNDINGS.get(job.owner.partition(":")[0], Surroundings)(store, work.claim)
-        committer = self._committer = Committer(store, work, self._tell, surroundings.conclude)
+        committer = self._committer = Committer(store, work, self._tell, surroundings.conclude, self._handovers)
         os.environ.update(setup.gpus.environment(job.gpus))
         set_current(partial(_context, work.claim, surroundings))
         if job.owner:
@@ -145,6 +148,7 @@ class _Runner:
             return Done(meter.read(), cause=Cause("crashed", "it was told to stop", "counted"), retire=True)
         finally:
             set_current(None)
+            self._handovers.end(work, committer.committed_at)
             self._work = self._committer = None
 
     def _trace(self, work: Work, committer: Committer, meter: OwnMeter) -> Done:
@@ -165,12 +169,12 @@ class _Runner:
             # The task's exception may not be picklable. Only the task-failed event needs it.
             with suppress(Exception):
                 traced = pickle.dumps((1, value, runtime) if failure else (0, text, runtime))
-        usage = meter.read()
+        usage = self._handovers.usage or meter.read()
         worn_out = self._jobs_run == setup.max_jobs or meter.peak > (setup.max_rss_kib or float("inf")) * 1024
         # CUDA may have fixed itself on whatever the job named, and putting the variable back would not undo that.
         rebound = not setup.gpus.environment(work.claim.job.gpus).items() <= os.environ.items()
         retire = worn_out or rebound or committer.told_to_stop
-        return Done(usage, ending.settled, ending.cause, traced, retire, meter.footprint)
+        return Done(usage, ending.settled, ending.cause, traced, retire, meter.footprint, committer.successor)
 
     def _on_term(self, number: int, frame: FrameType | None) -> None:
         if self._committer:

@@ -8,13 +8,12 @@ from collections.abc import Iterable
 from allotment.model.quantities import Amounts
 from allotment.workers.attempt import Attempt
 from allotment.workers.child import Child
+from allotment.workers.metering import LEAST_SAMPLED_AGE
 from allotment.workers.prefork import NodePool
 from allotment.workers.protocol import Phase
 from allotment.workers.watchdog import KILL_AT, TERM_AT, Briefing
 
 SAMPLE_PERIOD = 0.2
-# A census reads /proc for each new process on the machine, which a stream of short jobs need not pay for.
-LEAST_SAMPLED_AGE = 0.05
 REAP_PERIOD = 0.01
 SLOW_REAP_PERIOD = 0.1
 

@@ -3,8 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import IntEnum
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from allotment.model.payload import Blob
 from allotment.model.records import JobState
@@ -14,6 +13,7 @@ from allotment.store.decoding import Fields
 from allotment.store.submission import NewJob
 
 MAX_MESSAGE = 1000
+_SETTLED = 2
 
 
 @dataclass
@@ -98,12 +98,34 @@ class BackendEntry(NamedTuple):
     key: bytes
     value: bytes
     expires: int
+    db: int
 
 
-class Committed(IntEnum):
-    NOTHING = 0
-    ENDING = 1
-    ENDING_AND_ENTRY = 2
+@dataclass
+class Usage:
+    peak_memory: int
+    cpu_seconds: float
+
+
+class Handover(NamedTuple):
+    """Lets a commit do the release's work too, if it settles the job and a successor is lined up."""
+
+    next_token: str
+    usage: Usage
+
+
+class Shortcut(NamedTuple):
+    """Says that settling would do no more than write `entry`, or with none, nothing at all."""
+
+    entry: BackendEntry | None = None
+    handover: Handover | None = None
+
+
+class Committed(NamedTuple):
+    """`successor` is for the node to read, with `Membership.read_successor`."""
+
+    settled: bool
+    successor: Sequence[bytes] | None = None
 
 
 def commit(
@@ -112,10 +134,10 @@ def commit(
     verdict: Verdict,
     outcome: Blob,
     continuations: Sequence[NewJob] = (),
-    entry: BackendEntry | None = None,
-) -> Committed:
-    """End the attempt, or write nothing. `entry` is written with it, unless its key is in use. Safe to repeat."""
-    fields = {
+    shortcut: Shortcut | None = None,
+) -> Committed | None:
+    """End the attempt, or write nothing and return None. An entry whose key is in use is left out. Safe to repeat."""
+    fields: dict[str, Any] = {
         "job": claim.job.id,
         "booking": claim.booking,
         "token": claim.token,
@@ -127,10 +149,19 @@ def commit(
         "jobs": [job.fields() for job in continuations],
     }
     blobs = [outcome.to_bytes(), *(job.payload for job in continuations)]
-    if entry:
-        fields["entry_expires"] = str(entry.expires)
-        blobs += [entry.key, entry.value]
-    return Committed(store.run("commit", fields, blobs))
+    if shortcut:
+        fields["settles"] = True
+        if entry := shortcut.entry:
+            fields["entry"] = {"expires": str(entry.expires)} if entry.expires else {}
+            if entry.db != store.address.db:
+                fields["entry"] |= {"db": str(entry.db), "own_db": str(store.address.db)}
+            blobs += [entry.key, entry.value]
+        if handover := shortcut.handover:
+            fields["next_token"], fields["usage"] = handover.next_token, vars(handover.usage)
+    answer = store.run("commit", fields, blobs)
+    if isinstance(answer, list):
+        return Committed(True, answer)
+    return Committed(answer == _SETTLED) if answer else None
 
 
 def is_current(store: Store, claim: Claim) -> bool:

@@ -12,7 +12,7 @@ from allotment.model.payload import Blob
 from allotment.model.quantities import Amounts
 from allotment.model.records import Booking, JobState, NodeSpec
 from allotment.model.spec import TaskEntry, canonical
-from allotment.store.attempts import MAX_MESSAGE, Claim, JobRecord
+from allotment.store.attempts import MAX_MESSAGE, Claim, JobRecord, Usage
 from allotment.store.connection import Store, milliseconds, without_none
 from allotment.store.decoding import fields_of
 
@@ -35,12 +35,6 @@ class Cause:
     again: Literal["never", "counted", "free", "always"] = "never"
     state: JobState = JobState.FAILED
     backoff: float = 0.0
-
-
-@dataclass
-class Usage:
-    peak_memory: int
-    cpu_seconds: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,8 +181,9 @@ class Membership:
             free=canonical(free),
             next_token=next_token,
         )
-        if answer is None:
-            return None
+        return self.read_successor(answer) if answer else None
+
+    def read_successor(self, answer: Sequence[bytes]) -> Successor:
         fields = json.loads(answer[0].decode())
         claim = Claim(JobRecord.from_fields(fields), self._spec.name, fields["booking"], fields["token"])
         inherited = Booking.from_terms(claim.booking, claim.node, claim.job.id, fields["terms"])

@@ -3,4 +3,5 @@
 -- @include jobs
 local job, task_id = find_job(input.id)
 if not job then return nil end
-return {now, task_id, flatten(job), input.with_outcome and redis.call('GET', key('outcome', job.id)) or false}
+local outcome = input.with_outcome and redis.call('GET', key('outcome', job.id)) or false
+return {now, task_id, redis.call('HGETALL', key('job', job.id)), outcome}

@@ -20,17 +20,13 @@ if job and job.booking == input.booking and job.token and job.token ~= input.tok
   -- Only a Redis that lost writes remembers a claim that the node has finished with.
   input.cause = {reason = 'lost', message = 'Redis lost the ending of the attempt', again = 'counted'}
 elseif job and (job.token == input.token or job.committed == input.token) then
-  if input.usage then
-    change_job(job, input.usage)
-    input.usage.node, input.usage.attempt = node.name, tonumber(job.attempt)
-    remember(job, 'measured', input.usage)
-  end
+  if input.usage then record_usage(job, node.name, input.usage) end
   if job.committed == input.token and job.unsettled and job.settler == node.name then
     if input.settled then mark_settled(job) else hand_back_settling(job) end
   end
 end
-if input.next_token and booking.heirs and job and job.committed == input.token then
-  local successor = pass_on(node, input.booking, booking, job, input.next_token)
+if input.next_token and job and job.committed == input.token and job.booking == input.booking then
+  local successor = pass_on(input.booking, booking, job, input.next_token)
   if successor then return claim_of(successor) end
 end
 free_booking(node.name, input.booking, booking, input.cause)

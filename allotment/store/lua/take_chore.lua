@@ -6,7 +6,8 @@ local node = live_node()
 if not node then return nil end
 
 local function describe(kind, job)
-  return {kind, flatten(job), redis.call('GET', key('blob', job.payload)), redis.call('GET', key('outcome', job.id))}
+  local fields = redis.call('HGETALL', key('job', job.id))
+  return {kind, fields, redis.call('GET', key('blob', job.payload)), redis.call('GET', key('outcome', job.id))}
 end
 
 local taken = node.chore and read_job(node.chore)

@@ -3,9 +3,11 @@ local prefix = ARGV[1]
 local input = cjson.decode(ARGV[2])
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+-- Redis is slow to turn a number into text, so those that most commands have are given as text.
+local now_text = string.format('%d', now)
 
 -- A dispatcher that finds a gap in the events rebuilds itself, so the oldest may be dropped.
-local MAX_EVENTS = '100000'
+local MAX_EVENTS, TRIM_EVERY = 100000, 1000
 
 local function key(kind, name, more)
   if more then return prefix .. kind .. ':' .. name .. ':' .. more end
@@ -24,57 +26,57 @@ local function read(name)
   return record
 end
 
+-- Reused, because growing a table costs more than filling it.
+local words = {}
+
+-- The names and values of the fields that are set, as a command's arguments.
 local function flatten(record)
-  local flat = {}
+  local count = 0
   for field, value in pairs(record) do
     if value then
-      flat[#flat + 1] = field
-      flat[#flat + 1] = value
+      count = count + 2
+      words[count - 1], words[count] = field, value == now and now_text or value
     end
   end
-  return flat
+  return unpack(words, 1, count)
 end
 
 -- Changes a hash and its copy in `record`. A field set to false is removed.
 local function write(name, record, changes)
-  local removed = {}
+  local removed, any_set
   for field, value in pairs(changes) do
-    if not value and record[field] then removed[#removed + 1] = field end
-    record[field] = value or nil
+    if value then
+      record[field], any_set = value, true
+    elseif record[field] then
+      record[field], removed = nil, removed or {}
+      removed[#removed + 1] = field
+    end
   end
-  local flat = flatten(changes)
-  if #flat > 0 then redis.call('HSET', name, unpack(flat)) end
-  if #removed > 0 then redis.call('HDEL', name, unpack(removed)) end
+  if any_set then redis.call('HSET', name, flatten(changes)) end
+  if removed then redis.call('HDEL', name, unpack(removed)) end
 end
 
 -- Whether an event could give another job a better claim to a slot than the successors have. See successors.lua.
-local function unsettles(bar, kind, fields)
-  if kind == 'waiting' or kind == 'arrived' then
-    if fields.order then return true end
-    local spec = cjson.decode(fields.spec)
-    local precedence = 2 * (spec.priority or 0) + (spec.endless and 1 or 0)
-    if precedence ~= tonumber(bar[1]) then return precedence > tonumber(bar[1]) end
-    return (spec.tenant or 'default') ~= bar[2]
-  elseif kind == 'ended' then
-    return redis.call('EXISTS', key('children', fields.task_id)) == 1
-  end
-  return fields.frees_keys or kind == 'node' or kind == 'node-removed' or kind == 'config'
+local function outranks_successors(kind, fields)
+  local is_new_job = kind == 'arrived' or (kind == 'waiting' and not fields.order)
+  local frees_others = fields.frees_others or kind == 'node' or kind == 'node-removed' or kind == 'config'
+  if not (is_new_job or frees_others or kind == 'waiting') then return false end
+  local bar = redis.call('HMGET', key('succession'), 'precedence', 'tenant')
+  if not (bar[1] and is_new_job) then return bar[1] end
+  local spec = cjson.decode(fields.spec)
+  local precedence = 2 * (spec.priority or 0) + (spec.endless and 1 or 0)
+  if precedence ~= tonumber(bar[1]) then return precedence > tonumber(bar[1]) end
+  return (spec.tenant or 'default') ~= bar[2]
 end
-
--- The lowest precedence among the successors, and their tenant. It is read at the script's first event.
-local successors_bar
 
 -- Events are numbered without gaps. An entry that stands for `count` events has the last number. Returns the number.
 local function emit(kind, fields, count)
   count = count or 1
   local number = redis.call('INCRBY', key('event-count'), count == 1 and '1' or count)
   if number == count then redis.call('SET', key('format'), FORMAT_VERSION, 'NX') end
-  redis.call('XADD', key('events'), 'MAXLEN', '~', MAX_EVENTS, string.format('%d-0', number),
-    'kind', kind, 'at', now, unpack(flatten(fields)))
-  successors_bar = successors_bar or redis.call('HMGET', key('succession'), 'precedence', 'tenant')
-  if successors_bar[1] and unsettles(successors_bar, kind, fields) then
-    redis.call('HSET', key('succession'), 'generation', number)
-  end
+  redis.call('XADD', key('events'), string.format('%d-0', number), 'kind', kind, 'at', now_text, flatten(fields))
+  if number % TRIM_EVERY < count then redis.call('XTRIM', key('events'), 'MAXLEN', '~', MAX_EVENTS) end
+  if outranks_successors(kind, fields) then redis.call('HSET', key('succession'), 'generation', number) end
   return number
 end
 

@@ -36,37 +36,40 @@ local function hand_back_settling(job)
   add_chore('settle', job)
 end
 
--- `ending` has state, and may have reason, message, continued, note, and the settler that will settle it.
--- Events: ended.
+-- `ending` has state, and may have reason, message, continued, note, and either `settled` or the settler that will
+-- settle it. Events: ended.
 local function finish_alone(job, ending)
+  local task_id, task = job.task_id, job.task
+  local settled = ending.settled or task == COMMAND or task == WORKFLOW or task == APPROVAL
+  local settler = not settled and ending.settler
+  local has_children = redis.call('EXISTS', key('children', task_id)) == 1
   if job.unresolved then remove_chore('resolve', job) end
   change_job(job, {
     state = ending.state, reason = ending.reason or false, message = ending.message or false, ended_at = now,
-    continued = ending.continued, committed = ending.token, unsettled = 1, settler = ending.settler,
+    continued = ending.continued, committed = ending.token, unsettled = not settled and '1', settler = settler or nil,
     note = ending.note or false, token = false, stop = false, preempted = false,
   })
   redis.call('ZREM', key('active'), job.id)
   if job.answers then redis.call('SREM', key('answering', job.answers), job.id) end
-  redis.call('ZADD', key('finished'), now, job.id)
+  redis.call('ZADD', key('finished'), now_text, job.id)
   remember(job, job.state, {node = job.node, reason = job.reason, message = job.message})
   emit('ended', {
-    id = job.id, state = job.state, reason = job.reason, task = job.task, task_id = job.task_id, owner = job.owner,
+    id = job.id, state = job.state, reason = job.reason, task = task, task_id = task_id, owner = job.owner,
     continued = job.continued, note = job.note, started_at = job.started_at, ended_at = now,
+    frees_others = has_children and '1',
   })
-  if job.task == COMMAND then
-    redis.call('XADD', key('output', job.id), '*', 'ended', 1)
+  if task == COMMAND then redis.call('XADD', key('output', job.id), '*', 'ended', 1) end
+  if task == WORKFLOW or task == APPROVAL then redis.call('SREM', key('running-workflows', job.name or ''), job.id) end
+  if settled then
     mark_settled(job)
-  elseif job.task == WORKFLOW or job.task == APPROVAL then
-    redis.call('SREM', key('running-workflows', job.name or ''), job.id)
-    mark_settled(job)
-  elseif job.settler then
-    redis.call('SADD', key('settling', job.settler), job.id)
+  elseif settler then
+    redis.call('SADD', key('settling', settler), job.id)
   else
     add_chore('settle', job)
   end
   if job.continued then return end
-  wake_watchers(job.task_id)
-  tell_children(job.task_id, job.state)
+  wake_watchers(task_id)
+  if has_children then tell_children(task_id, job.state) end
   if job.answers and job.state ~= 'succeeded' then answer_with_failure(job) end
 end
 

@@ -37,8 +37,8 @@ end
 
 local function change_job(job, changes)
   if changes.state then
-    if job.state then redis.call('HINCRBY', key('counts'), counted_as(job.state, job.continued), -1) end
-    redis.call('HINCRBY', key('counts'), counted_as(changes.state, changes.continued), 1)
+    if job.state then redis.call('HINCRBY', key('counts'), counted_as(job.state, job.continued), '-1') end
+    redis.call('HINCRBY', key('counts'), counted_as(changes.state, changes.continued), '1')
   end
   write(key('job', job.id), job, changes)
 end

@@ -6,6 +6,9 @@ local function memory_refusal(new_bytes)
   -- An ACL may deny INFO. The limit is then unknown, and `allot status` says so.
   local info = redis.pcall('INFO', 'memory')
   if type(info) ~= 'string' then return nil end
-  local used, limit = tonumber(info:match('used_memory:(%d+)')), tonumber(info:match('maxmemory:(%d+)'))
+  local function figure(label)
+    return tonumber(info:match('%d+', (info:find(label, 1, true))))
+  end
+  local used, limit = figure('used_memory:'), figure('maxmemory:')
   return limit > 0 and used + new_bytes > limit * MEMORY_SHARE and {'memory', used, limit} or nil
 end

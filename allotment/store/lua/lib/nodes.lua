@@ -50,7 +50,7 @@ end
 local function free_booking(node_name, id, booking, cause)
   redis.call('HDEL', key('bookings', node_name), id)
   local frees_keys = booking.terms:find('"holds":', 1, true) or booking.terms:find('"limits":', 1, true)
-  emit('released', {id = id, frees_keys = frees_keys and 1})
+  emit('released', {id = id, frees_others = frees_keys and '1'})
   local job = booked_job(id, booking)
   if job then interrupt(job, cause) end
 end
@@ -65,6 +65,12 @@ local function start_attempt(job, token, placing)
   changes.attempt, changes.reason, changes.message = (tonumber(job.attempt) or 0) + 1, false, false
   change_job(job, changes)
   remember(job, 'started', {node = node_name, attempt = job.attempt})
+end
+
+local function record_usage(job, node_name, usage)
+  change_job(job, usage)
+  usage.node, usage.attempt = node_name, tonumber(job.attempt)
+  remember(job, 'measured', usage)
 end
 
 -- {the job's record as JSON, its payload}

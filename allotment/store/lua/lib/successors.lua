@@ -41,17 +41,19 @@ end
 
 -- Starts a successor in the room of the booking `id`, whose job has ended. The new booking's id is the token of the
 -- attempt that it follows, so that a node that missed the answer can find it. Events: succession.
-local function pass_on(node, id, booking, ended, token)
-  local job = take_successor(booking.heirs)
+local function pass_on(id, booking, ended, token)
+  local job = booking.heirs and take_successor(booking.heirs)
   if not job then return nil end
-  local new_id = ended.committed
+  local node, new_id, choice = ended.node, ended.committed, ended.choice
   -- The match is greedy, since a resource may have the same name, and the needs come earlier.
-  local terms = booking.terms:gsub('^(.*"placed_at":)[^,}]+', '%1' .. string.format('%.3f', now / 1000))
-  redis.call('HDEL', key('bookings', node.name), id)
-  write_booking(node.name, new_id, {job = job.id, terms = terms, claimed = true, heirs = booking.heirs})
-  remember(job, 'placed', {node = node.name})
-  local choice = cjson.encode({'succession', cjson.null, cjson.null, cjson.decode(ended.choice)[4]})
-  start_attempt(job, token, {node = node.name, booking = new_id, terms = terms, choice = choice})
-  emit('succession', {previous = id, id = new_id, node = node.name, job = job.id, terms = terms})
+  local terms = booking.terms:gsub('^(.*"placed_at":)[^,}]+', '%1' .. clock[1] .. '.' .. now_text:sub(-3))
+  if not choice:find('^%["succession"') then
+    choice = cjson.encode({'succession', cjson.null, cjson.null, cjson.decode(choice)[4]})
+  end
+  redis.call('HDEL', key('bookings', node), id)
+  write_booking(node, new_id, {job = job.id, terms = terms, claimed = true, heirs = booking.heirs})
+  remember(job, 'placed', {node = node})
+  start_attempt(job, token, {node = node, booking = new_id, terms = terms, choice = choice})
+  emit('succession', {previous = id, id = new_id, node = node, job = job.id, terms = terms})
   return job
 end
