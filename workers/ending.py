@@ -67,7 +67,7 @@ class Ending:
         self.settled = False
         self.cause: Cause | None = None
         self._adoption = adoption
-        self._task = task
+        self._task, self._backend = task, task.backend
         self._work = work
         self._job = work.claim.job
         self._committer = committer
@@ -76,11 +76,11 @@ class Ending:
         self._unadopted: list[dict[str, Any]] = []
         self._holding = False
         self._replaced = False
-        self._shares_redis = results.shares_redis(task.backend, adoption.store)
+        self._shares_redis = results.shares_redis(self._backend, adoption.store)
 
     @contextmanager
     def hooked(self) -> Iterator[None]:
-        backend, token = self._task.backend, interceptor.set(self)
+        backend, token = self._backend, interceptor.set(self)
         try:
             with _wrapped(
                 (backend, "mark_as_done", self._mark_as_done),
@@ -180,7 +180,7 @@ class Ending:
         if self._committer.committed or not self._is_own(task_id, request):
             write()
             return
-        backend, from_client = self._task.backend, self._work.from_client
+        backend, from_client = self._backend, self._work.from_client
         wanted = store_result or request.chord or from_client
         outcome = outcomes.of_result(backend, result, from_client, self._max_result) if wanted else Blob()
         if not isinstance(backend, DisabledBackend):
@@ -211,7 +211,7 @@ class Ending:
             # A result that cannot be stored fails the job after its links were held. Only a retry still stands.
             self._jobs = [job for job in self._jobs if (job.task, job.task_id) == (self._job.task, task_id)]
             self._unadopted = []
-            outcome = outcomes.of_error(self._task.backend, exc, traceback)
+            outcome = outcomes.of_error(self._backend, exc, traceback)
             cause = ("unreachable", str(exc)) if isinstance(exc, Unreachable) else ("error", safe_repr(exc))
             self._end(Verdict(JobState.FAILED, *cause), outcome, request, write)
 
@@ -231,7 +231,7 @@ class Ending:
             try:
                 # A backend of the app's own may want to hear even of a result that is not stored.
                 if not (settled and shortcut and shortcut.entry):
-                    Settling(self._adoption, self._job, self._task.backend, request).run(write, outcome)
+                    Settling(self._adoption, self._job, self._backend, request).run(write, outcome)
                 self.settled = True
             except Exception:
                 logger.exception("could not settle job %s, so it is left to be settled again", self._job.id)

@@ -1,6 +1,6 @@
 """Measure what one job adds to its process tree."""
 
-import os
+import math
 import resource
 import sys
 import time
@@ -18,6 +18,7 @@ Footprint = tuple[int, float]
 FRESH_FOR = 0.05
 # A census reads /proc for each new process on the machine, which a stream of short jobs need not pay for.
 LEAST_SAMPLED_AGE = 0.05
+_MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def _anonymous(info: Any) -> int:
@@ -37,10 +38,6 @@ def _subprocess_memory(process: psutil.Process) -> int:
         return min(process.memory_full_info().uss, _own_memory(process))
     except psutil.AccessDenied:
         return _own_memory(process)
-
-
-def _peak_rss() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 class TreeMeter:
@@ -78,6 +75,7 @@ class OwnMeter:
 
     def __init__(self) -> None:
         self._process = psutil.Process()
+        self._faults, self._sized_at = 0, -math.inf
         self._measure()
 
     def start(self) -> None:
@@ -87,9 +85,19 @@ class OwnMeter:
     def read(self) -> Usage:
         rss, peak, (_, cpu) = self._rss, self.peak, self.footprint
         self._measure()
-        return Usage(self.peak - rss if self.peak > peak else 0, self.footprint[1] - cpu)
+        return Usage(self.peak - rss if self.peak > peak else 0, round(self.footprint[1] - cpu, 3))
 
     def _measure(self) -> None:
-        info = self._process.memory_info()
-        self._measured_at, self._rss, self.peak = time.monotonic(), info.rss, _peak_rss()
-        self.footprint: Footprint = _anonymous(info), sum(os.times()[:4])
+        own, children = resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
+        self._measured_at, faults = time.monotonic(), own.ru_minflt + own.ru_majflt
+        # Reading /proc is a tenth of a no-op job, and a process grows only by page faults.
+        if faults != self._faults or self._measured_at - self._sized_at > FRESH_FOR:
+            info = self._process.memory_info()
+            self._faults, self._sized_at, self._rss, self._memory = (
+                faults,
+                self._measured_at,
+                info.rss,
+                _anonymous(info),
+            )
+        self.peak = own.ru_maxrss * _MAXRSS_UNIT
+        self.footprint: Footprint = self._memory, own.ru_utime + own.ru_stime + children.ru_utime + children.ru_stime

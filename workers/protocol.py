@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from allotment.store.attempts import Claim, Usage
+from allotment.model.records import JobState
+from allotment.store.attempts import Claim, JobRecord, Usage
 from allotment.store.membership import Cause
 from allotment.workers.metering import Footprint
 
@@ -54,12 +55,25 @@ class Done:
 
 
 def send(pipe: Any, message: Work | Phase | Done | None) -> None:
-    """Billiard's own `send` sets up a new pickler for each message."""
-    pipe.send_bytes(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+    """The two that every job has go as plain values, since pickle imports each class that it meets."""
+    plain: object = message
+    if isinstance(message, Work):
+        claim = message.claim
+        job = vars(claim.job) | {"state": claim.job.state.value}
+        plain = vars(message) | {"claim": (job, claim.node, claim.booking, claim.token)}
+    elif isinstance(message, Done):
+        plain = vars(message) | {"usage": vars(message.usage)}
+    pipe.send_bytes(pickle.dumps(plain, pickle.HIGHEST_PROTOCOL))
 
 
 def receive(pipe: Any) -> Any:
-    return pickle.loads(pipe.recv_bytes())
+    plain = pickle.loads(pipe.recv_bytes())
+    if not isinstance(plain, dict):
+        return plain
+    if "usage" in plain:
+        return Done(**plain | {"usage": Usage(**plain["usage"])})
+    job, *rest = plain.pop("claim")
+    return Work(Claim(JobRecord(**job | {"state": JobState(job["state"])}), *rest), **plain)
 
 
 class Superseded(BaseException):

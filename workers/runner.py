@@ -133,7 +133,8 @@ class _Runner:
         store = setup.adoption.store
         surroundings = SURROUNDINGS.get(job.owner.partition(":")[0], Surroundings)(store, work.claim)
         committer = self._committer = Committer(store, work, self._tell, surroundings.conclude, self._handovers)
-        os.environ.update(setup.gpus.environment(job.gpus))
+        if devices := setup.gpus.environment(job.gpus):
+            os.environ.update(devices)
         set_current(partial(_context, work.claim, surroundings))
         if job.owner:
             current()  # Its owner's surroundings may count on it.
@@ -172,7 +173,7 @@ class _Runner:
         usage = self._handovers.usage or meter.read()
         worn_out = self._jobs_run == setup.max_jobs or meter.peak > (setup.max_rss_kib or float("inf")) * 1024
         # CUDA may have fixed itself on whatever the job named, and putting the variable back would not undo that.
-        rebound = not setup.gpus.environment(work.claim.job.gpus).items() <= os.environ.items()
+        rebound = any(os.getenv(name) != value for name, value in setup.gpus.environment(work.claim.job.gpus).items())
         retire = worn_out or rebound or committer.told_to_stop
         return Done(usage, ending.settled, ending.cause, traced, retire, meter.footprint, committer.successor)
 

@@ -1,11 +1,22 @@
 """The blobs that senders and nodes exchange. The dispatcher never loads one."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from kombu.utils import json
+from pydantic_core import from_json
 
 JSON = "application/json"
+_encode = json.JSONEncoder().encode
+
+
+def decode(text: bytes) -> Any:
+    """Celery's decoder is the slower. Dates and the like need it, as do lone surrogates and very deep nesting."""
+    if b'"__type__"' not in text:
+        with suppress(ValueError):
+            return from_json(text)
+    return json.loads(text)
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,10 +27,10 @@ class Blob:
     body: bytes = b""
 
     def to_bytes(self) -> bytes:
-        head: str = json.dumps(self.head)
+        head: str = _encode(self.head)
         return head.encode() + b"\n" + self.body
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         head, _, body = data.partition(b"\n")
-        return cls(json.loads(head), body)
+        return cls(decode(head), body)

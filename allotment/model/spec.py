@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
@@ -20,8 +20,7 @@ _TOPOLOGY_FIELDS = ("together", "apart", "exclusive")
 _RULE_FIELDS = ("groups", "require", "nodes", "avoid_nodes", "prefer", "oversize", "runs_on", *_TOPOLOGY_FIELDS)
 
 
-def canonical(value: object) -> str:
-    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+canonical: Callable[[object], str] = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 class TopologyRule(NamedTuple):

@@ -1,12 +1,13 @@
 """What a node does in Redis: join, report, claim and release."""
 
-import json
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from enum import Enum, auto
 from itertools import count
 from typing import Any, Literal
+
+from pydantic_core import from_json
 
 from allotment.model.payload import Blob
 from allotment.model.quantities import Amounts
@@ -145,7 +146,7 @@ class Membership:
         answer = self._run("claim", booking=booking, token=token, sequence=next(self._sequence))
         if not answer:
             return Refused.STALE if answer is None else Refused.GANG_NOT_READY
-        job = JobRecord.from_fields(json.loads(answer[0].decode()))
+        job = JobRecord.from_fields(from_json(answer[0]))
         return Claim(job, self._spec.name, booking, token), _payload(answer[1])
 
     def release(
@@ -184,7 +185,7 @@ class Membership:
         return self.read_successor(answer) if answer else None
 
     def read_successor(self, answer: Sequence[bytes]) -> Successor:
-        fields = json.loads(answer[0].decode())
+        fields = from_json(answer[0])
         claim = Claim(JobRecord.from_fields(fields), self._spec.name, fields["booking"], fields["token"])
         inherited = Booking.from_terms(claim.booking, claim.node, claim.job.id, fields["terms"])
         return Successor(inherited, claim, _payload(answer[1]))
