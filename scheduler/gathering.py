@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from allotment.model.records import BookingReleased, Event, Succession, WaitingJob
 from allotment.store.feed import EVENT_PAGE
 
+LONGEST_PAUSE = 0.02
 # While nodes help themselves to successors, and the lists are in no danger of running out.
-SUCCESSION_PAUSE, LEAST_STOCK = 0.02, 8
-# A sender that only lengthens the backlog would wake the leader for each job.
-ARRIVAL_PAUSE, FRUITLESS_ARRIVALS = 0.005, 20
+LEAST_STOCK = 8
+# A sender that only lengthens the backlog would wake the leader for each job. The longer it goes on, the less
+# likely it is that anything else happens in a pause.
+FRUITLESS_ARRIVALS, PAUSE_PER_ARRIVAL = 20, 0.00025
 
 
 class Gathering:
@@ -26,5 +28,7 @@ class Gathering:
 
     def pause(self, successors_left: int) -> float:
         if self._passed_on and successors_left >= max(2 * self._passed_on, LEAST_STOCK):
-            return SUCCESSION_PAUSE
-        return ARRIVAL_PAUSE if self._fruitless_arrivals >= FRUITLESS_ARRIVALS else 0.0
+            return LONGEST_PAUSE
+        if self._fruitless_arrivals < FRUITLESS_ARRIVALS:
+            return 0.0
+        return min(self._fruitless_arrivals * PAUSE_PER_ARRIVAL, LONGEST_PAUSE)

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Protocol
 
 from allotment.broker_config.settings import Settings, load_settings
@@ -38,7 +38,12 @@ def glob_filter(what: str, globs: str | Iterable[str] | None) -> Callable[[str],
         raise InvalidInput(f"{what}= takes globs of names, such as 'media.*' or '!media.ping'")
     excluded = [glob[1:] for glob in listed if glob.startswith("!")]
     included = [glob for glob in listed if not glob.startswith("!")] or (["*"] if excluded else [])
-    return lambda name: any(fnmatchcase(name, g) for g in included) and not any(fnmatchcase(name, g) for g in excluded)
+
+    @lru_cache(maxsize=1024)
+    def accepts(name: str) -> bool:
+        return any(fnmatchcase(name, g) for g in included) and not any(fnmatchcase(name, g) for g in excluded)
+
+    return accepts
 
 
 class Adoption:

@@ -1,7 +1,6 @@
 """A Celery message on its way out, and the blob that it is stored as."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from celery.utils.nodenames import WORKER_DIRECT_QUEUE_FORMAT
@@ -20,17 +19,15 @@ _NOT_PROPERTIES = frozenset(
 )
 
 
-@dataclass(frozen=True, slots=True)
 class Outgoing:
     """The arguments that Celery gave to Producer.publish, in either message protocol."""
 
-    app: Any
-    body: Any
-    options: Mapping[str, Any]
-
-    @property
-    def _about(self) -> Mapping[str, Any]:
-        return self.body if isinstance(self.body, Mapping) else self.options["headers"]
+    def __init__(self, app: Any, body: Any, options: Mapping[str, Any]) -> None:
+        self.app = app
+        self.body = body
+        self.options = options
+        # The first protocol has in its body what the second has in its headers.
+        self._about = body if isinstance(body, dict) else options["headers"]
 
     @property
     def task(self) -> str:
@@ -42,7 +39,7 @@ class Outgoing:
 
     @property
     def arguments(self) -> tuple[Sequence[Any], Mapping[str, Any]]:
-        if isinstance(self.body, Mapping):
+        if self._about is self.body:
             return self.body["args"], self.body["kwargs"]
         return self.body[0], self.body[1]
 

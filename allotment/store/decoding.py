@@ -154,6 +154,5 @@ def job_info(fields: Fields) -> JobInfo:
     )
 
 
-def history_entry(job_id: str, stored: bytes) -> HistoryEntry:
-    entry = json.loads(stored)
+def history_entry(job_id: str, entry: dict[str, Any]) -> HistoryEntry:
     return HistoryEntry.model_validate(entry | {"job": job_id, "at": _moment(entry["at"])})

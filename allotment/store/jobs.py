@@ -146,12 +146,15 @@ def history(store: Store, job_id: str) -> list[HistoryEntry]:
         ]
         with client.pipeline(transaction=False) as pipeline:
             for each in job_ids:
-                pipeline.lrange(store.key("history", each), 0, -1)
-            histories = pipeline.execute()
+                pipeline.hget(store.key("job", each), "submitted_at").lrange(store.key("history", each), 0, -1)
+            found = pipeline.execute()
     if not job_ids:
         raise _unknown(job_id)
     entries = (
-        decoding.history_entry(each, entry) for each, steps in zip(job_ids, histories, strict=True) for entry in steps
+        decoding.history_entry(each, step)
+        for each, submitted_at, steps in zip(job_ids, found[::2], found[1::2], strict=True)
+        if submitted_at
+        for step in ({"at": submitted_at, "event": "submitted"}, *map(json.loads, steps))
     )
     # An attempt is measured when its process is done, which is after its retry was submitted.
     return sorted(entries, key=lambda entry: entry.at)

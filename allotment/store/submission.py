@@ -104,6 +104,8 @@ def submit(store: Store, jobs: Sequence[NewJob], config: ClusterConfig | None = 
         check_payload(store, job)
     task_ids: dict[str, str] = {}
     try:
+        if len(jobs) == 1 and not jobs[0].after:
+            return _submit_batch(store, jobs, config, task_ids, 0)
         check_graph(store, jobs)
         if len(batches := list(_batches(jobs))) > 1 and any(job.after and job.after.edges for job in jobs):
             _check_parents(store, jobs)

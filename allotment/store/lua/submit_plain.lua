@@ -4,7 +4,7 @@
 -- Result: {'ok'}, {'known'} if an id exists, {'backlog', waiting} or {'memory', used, limit}. Events: arrived.
 -- @include memory
 local call = redis.call
-local JOB, TASK, BLOB, HISTORY = key('job', ''), key('task', ''), key('blob', ''), key('history', '')
+local JOB, TASK, BLOB = key('job', ''), key('task', ''), key('blob', '')
 
 local names, count, new_bytes = {}, 0, 0
 for _, run in ipairs(input.runs) do
@@ -19,12 +19,9 @@ if waiting + count + input.to_come > input.max_backlog then return {'backlog', w
 local refusal = memory_refusal(new_bytes)
 if refusal then return refusal end
 
--- Numbers go as text, which Redis would otherwise make anew for each command, and slowly.
-local at = string.format('%d', now)
-local submitted = '{"at":' .. at .. ',"event":"submitted"}'
 local active, known, place = {}, {}, 0
 for _, run in ipairs(input.runs) do
-  local ready_at = run.not_before and run.not_before > now and string.format('%d', run.not_before) or at
+  local ready_at = run.not_before and run.not_before > now and string.format('%d', run.not_before) or now_text
   local expires_at = run.expires_at and string.format('%d', run.expires_at)
   local before = emit('arrived', {
     ids = cjson.encode(run.ids), task = run.task, spec = run.spec, ready_at = ready_at, expires_at = expires_at,
@@ -33,12 +30,12 @@ for _, run in ipairs(input.runs) do
     place = place + 1
     local record, order, task_id = names[2 * place - 1], string.format('%d', before + i), run.task_ids and run.task_ids[i] or id
     call('HSET', record, 'id', id, 'state', 'waiting', 'task', run.task, 'task_id', task_id, 'spec', run.spec,
-      'options', run.options, 'payload', id, 'submitted_at', at, 'ready_at', ready_at, 'order', order, 'version', order)
+      'options', run.options, 'payload', id, 'submitted_at', now_text,
+      'ready_at', ready_at, 'order', order, 'version', order)
     if expires_at then call('HSET', record, 'expires_at', expires_at) end
     if run.names and run.names[i] then call('HSET', record, 'name', run.names[i]) end
     call('SET', BLOB .. id, blob(place))
     call('RPUSH', TASK .. task_id, id)
-    call('RPUSH', HISTORY .. id, submitted)
     active[2 * place - 1], active[2 * place] = order, id
     known[#known + 1], known[#known + 2] = '0', id
     if task_id ~= id then known[#known + 1], known[#known + 2] = '0', task_id end
@@ -46,5 +43,5 @@ for _, run in ipairs(input.runs) do
 end
 call('ZADD', key('active'), unpack(active))
 call('ZADD', key('ids'), unpack(known))
-call('HINCRBY', key('counts'), 'waiting', count)
+call('HINCRBY', key('counts'), 'waiting', string.format('%d', count))
 return {'ok'}

@@ -43,6 +43,7 @@ local function change_job(job, changes)
   write(key('job', job.id), job, changes)
 end
 
+-- Adds a step to a job's history. Its submission is not among them, as the record has that.
 local function remember(job, event, details)
   local entry = details or {}
   entry.at, entry.event = now, event

@@ -47,6 +47,5 @@ local function add_job(new, payload, answers, retried, batch)
     redis.call('HSET', key('shared'), new.shared.key, job.task_id)
     redis.call('HSET', key('shared-tasks'), job.task_id, cjson.encode(new.shared))
   end
-  remember(job, 'submitted')
   if retried and retried.gang then take_seat(job, retried) else join_gang(job) end
 end
