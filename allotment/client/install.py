@@ -3,26 +3,22 @@
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from contextvars import ContextVar
 from typing import Any
 
 from celery import Task
 from celery.utils.functional import maybe_list
 from celery.utils.imports import symbol_by_name
-from kombu.exceptions import OperationalError
 
-from allotment.client.adoption import Adoption, glob_filter, interceptor
-from allotment.client.messages import Outgoing, stored_queue
-from allotment.model.errors import InvalidInput, Unavailable, UnknownJob
-from allotment.model.options import Layer, parse_layer, parse_shared_layer
-from allotment.store import backlog, jobs, submission
+from allotment.client.adoption import Adoption, glob_filter
+from allotment.client.messages import stored_queue
+from allotment.client.producers import PlacingProducer, ProducerLoan, stored_task_id
+from allotment.model.errors import InvalidInput, UnknownJob
+from allotment.model.options import parse_layer, parse_shared_layer
+from allotment.store import backlog, jobs
 
-# Tells `send_task` which task an id that was already submitted belongs to.
-_stored_task_id: ContextVar[str | None] = ContextVar("stored_task_id", default=None)
-
-
-class PublishUnavailable(Unavailable, OperationalError):  # type: ignore[misc]
-    """Also what Celery raises when its broker is down, so existing handlers keep working."""
+# `send_task` takes a producer as its seventh argument, or by any of these names.
+_BEFORE_PRODUCER = 6
+_PRODUCER_OPTIONS = ("producer", "publisher", "connection")
 
 
 def install(
@@ -46,7 +42,7 @@ def install(
     if not already_hooked:
         _mix_into(app, "amqp", _PlacingSender)
         _mix_into(app, "control", _CancellingControl)
-        app.send_task = _returning_existing_task(app, app.send_task)
+        app.send_task = _hooked_send_task(app, app.send_task)
         _validate_in_eager_mode()
 
 
@@ -76,47 +72,22 @@ class _PlacingSender:
     def send_task_message(
         self, producer: Any, name: str, message: Any, needs: Any = None, scheduling: Any = None, **options: Any
     ) -> Any:
-        stand_in = _PlacingProducer(producer, self.app._allotment, message.body, parse_layer(needs, scheduling))
+        stand_in = PlacingProducer(producer, self.app._allotment, message.body, parse_layer(needs, scheduling))
         return self._stock_sender(stand_in, name, message, **options)
 
 
-class _PlacingProducer:
-    """Stands in for kombu's producer, so that routing, headers and the publish signals all stay Celery's."""
+def _hooked_send_task(app: Any, send_task: Callable[..., Any]) -> Callable[..., Any]:
+    """It borrows no producer for a job, and returns the existing task for an `id` that was submitted before."""
 
-    def __init__(self, producer: Any, adoption: Adoption, body: Any, call: Layer) -> None:
-        self._producer = producer
-        self._adoption = adoption
-        self._body = body
-        self._call = call
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._producer, name)
-
-    def publish(self, body: Any, **options: Any) -> Any:
-        # The task-sent event comes through the same producer.
-        if body is not self._body:
-            return self._producer.publish(body, **options)
-        adoption, message = self._adoption, Outgoing(self._adoption.app, body, options)
-        if (ending := interceptor.get()) and ending.intercept(message, self._call):
-            return None
-        if not adoption.adopts(message):
-            return self._producer.publish(body, **options)
-        try:
-            _stored_task_id.set(submission.submit(adoption.store, [adoption.new_job(message, self._call)])[0])
-        except Unavailable as error:
-            raise PublishUnavailable(str(error), error.job_ids) from None
-        return None
-
-
-def _returning_existing_task(app: Any, send_task: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(send_task)
     def send(*args: Any, **options: Any) -> Any:
-        if not options.get("scheduling"):
-            return send_task(*args, **options)
-        _stored_task_id.set(None)
-        result = send_task(*args, **options)
-        stored = _stored_task_id.get()
-        resubmitted = stored not in (None, result.id) and options["scheduling"].get("id")
+        with ProducerLoan(app) as loan:
+            if len(args) <= _BEFORE_PRODUCER and not any(map(options.get, _PRODUCER_OPTIONS)):
+                options["producer"] = loan
+            stored_task_id.set(None)
+            result = send_task(*args, **options)
+        stored = stored_task_id.get()
+        resubmitted = stored not in (None, result.id) and (options.get("scheduling") or {}).get("id")
         return (options.get("result_cls") or app.AsyncResult)(stored) if resubmitted else result
 
     return send
