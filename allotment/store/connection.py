@@ -61,15 +61,17 @@ class Store:
                 self._check_server()
             yield self._blocking_redis if blocking else self._redis
         except redis.RedisError as error:
-            # What answers next may be another server, or this one after an upgrade.
-            self._checked = False
-            raise self._translate(error) from None
+            raise self._failed(error) from None
 
     def run(self, script: str, fields: dict[str, Any], blobs: Sequence[bytes] = ()) -> Any:
         # Lua's JSON parser refuses the escapes of lone surrogates, which an error's text may hold.
         encoded = _to_json(without_none(fields)).encode(errors="replace")
-        with self.redis():
+        try:
+            if not self._checked:
+                self._check_server()
             return self._scripts.call(script, [self._prefix.encode(), encoded, *blobs])
+        except redis.RedisError as error:
+            raise self._failed(error) from None
 
     def read_hash(self, key: str, fields: Sequence[str]) -> Any:
         with self.redis():
@@ -132,7 +134,9 @@ class Store:
             )
         self._checked = True
 
-    def _translate(self, error: Exception) -> AllotmentError:
+    def _failed(self, error: Exception) -> AllotmentError:
+        # What answers next may be another server, or this one after an upgrade.
+        self._checked = False
         text = error_text(error)
         # Seen where INFO is denied, or a database other than 0 is selected before INFO can be asked.
         if type(error) in _CLUSTER_ERRORS or "not allowed in cluster mode" in text:
