@@ -18,14 +18,14 @@ def shared(state, backend):
     return shares_redis(Celery(backend=backend, set_as_current=False).backend, Store.open(Settings(url=state)))
 
 
-@pytest.mark.parametrize("url", [TCP, "redis://state.invalid"])
-def test_a_backend_at_the_same_address_is_shared(url):
-    assert shared(url, url)
+@pytest.mark.parametrize(("state", "backend"), [(TCP, TCP), (TCP, TCP[:-1] + "3"), ("redis://state.invalid",) * 2])
+def test_a_backend_on_the_same_server_is_shared(state, backend):
+    assert shared(state, backend)
 
 
 @pytest.mark.parametrize(
     "backend",
-    [TCP.replace(*change) for change in [("state", "other"), ("7000", "7001"), ("/2", "/3"), ("ann", "bob")]]
+    [TCP.replace(*change) for change in [("state", "other"), ("7000", "7001"), ("ann", "bob")]]
     + ["redis+socket:///nowhere/redis.sock", "cache+memory://", None],
 )
 def test_any_other_backend_is_left_to_celery(backend):

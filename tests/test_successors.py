@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import count
 
 import pytest
+import redis
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -182,6 +183,8 @@ class Scene:
         assert self.finish() is None
         self.start_invited()
 
+    hands_over = False
+
     def new_term(self):
         with self.store.redis() as client:
             client.hset(self.store.key("leader"), "lease_until", 0)
@@ -203,10 +206,17 @@ class Scene:
     def commit(self):
         assert attempts.commit(self.store, self.claim, attempts.Verdict(JobState.SUCCEEDED), Blob())
 
+    def hand_over(self, entry=None):
+        shortcut = attempts.Shortcut(entry, attempts.Handover(next(self.tokens), attempts.Usage(7, 0.5)))
+        return attempts.commit(self.store, self.claim, attempts.Verdict(JobState.SUCCEEDED), Blob(), (), shortcut)
+
     def finish(self):
         """Return the job that the node starts next."""
-        self.commit()
-        if successor := self.release():
+        if self.hands_over:
+            answer = self.hand_over().successor
+        else:
+            answer = self.commit()
+        if successor := self.node.read_successor(answer) if answer else self.release():
             self.booking, self.claim = successor.booking, successor.claim
         return successor and successor.booking.job
 
@@ -230,9 +240,11 @@ def make_scene(url, monkeypatch):
     return make
 
 
-@pytest.fixture
-def scene(make_scene):
-    return make_scene()
+@pytest.fixture(params=["by the release", "by the commit"])
+def scene(make_scene, request):
+    scene = make_scene()
+    scene.hands_over = request.param == "by the commit"
+    return scene
 
 
 def test_a_node_takes_successors_in_order_and_the_leader_follows(scene):
@@ -294,9 +306,31 @@ def test_an_attempt_that_committed_nothing_passes_nothing_on(scene):
 
 
 def test_a_node_that_missed_the_answer_gets_the_same_successor_and_loses_nothing(scene):
-    scene.commit()
-    missed = scene.release()
+    answer = scene.hand_over().successor if scene.hands_over else scene.commit()
+    missed = scene.node.read_successor(answer) if answer else scene.release()
+    assert scene.hand_over().successor is None
     assert not scene.node.heartbeat(Report([(scene.booking, scene.claim.token)], {})).stops
     assert [booking.job for booking in cluster.read_nodes(scene.store)[0].bookings] == ["c"]
     assert scene.release() == missed
     assert jobs.find(scene.store, "d").fields["state"] == "waiting"
+
+
+def test_a_commit_that_hands_over_leaves_its_job_settled_and_measured(make_scene):
+    scene = make_scene()
+    assert scene.hand_over().successor
+    record = jobs.find(scene.store, "b").fields
+    assert (record["peak_memory"], record["cpu_seconds"], "unsettled" in record) == ("7", "0.5", False)
+    assert [step.event for step in jobs.history(scene.store, "b")][-2:] == ["succeeded", "measured"]
+
+
+@pytest.mark.parametrize(("db", "written"), [(0, True), (3, True), (999, False)])
+def test_a_commit_writes_the_result_in_the_backends_database_or_leaves_the_job_to_be_settled(
+    make_scene, url, db, written
+):
+    scene, key = make_scene(), f"result-{db}".encode()
+    committed = scene.hand_over(attempts.BackendEntry(key, b"value", 0, db))
+    assert (committed.settled, bool(committed.successor)) == (written, written)
+    assert jobs.find(scene.store, "b").state is JobState.SUCCEEDED
+    assert ("unsettled" not in jobs.find(scene.store, "b").fields) == written
+    if written:
+        assert redis.Redis.from_url(f"{url[:-1]}{db}").get(key) == b"value"

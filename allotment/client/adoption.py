@@ -1,6 +1,5 @@
 """Which of an app's messages become jobs, and with what options."""
 
-import uuid
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from fnmatch import fnmatchcase
@@ -8,6 +7,7 @@ from functools import cached_property, lru_cache
 from typing import Any, Protocol
 
 from allotment.broker_config.settings import Settings, load_settings
+from allotment.client.ids import random_ids
 from allotment.client.messages import Outgoing
 from allotment.client.registry import describe_task
 from allotment.model.errors import InvalidInput, Unavailable
@@ -74,7 +74,7 @@ class Adoption:
         self, message: Outgoing, call: Layer, job_id: str | None = None, look_up: bool = True
     ) -> submission.NewJob:
         """Without `look_up` this does no I/O, and a task that the app lacks is left for a node to resolve."""
-        job_id = job_id or call.get("scheduling", {}).get("id") or str(uuid.uuid4())
+        job_id = job_id or call.get("scheduling", {}).get("id") or next(random_ids(1))
         try:
             entry = self._find_entry(message.task, look_up)
             wrapped = self._find_entry(_working_task(message), look_up) if message.task in _WRAPPERS else None

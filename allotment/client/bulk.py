@@ -1,10 +1,10 @@
 """The quick way to submit requests that name no other job: each kind of request is checked once."""
 
 import marshal
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from allotment.client.ids import random_ids
 from allotment.client.like_jobs import LikeJobs
 from allotment.model.errors import InvalidInput, Unavailable
 from allotment.model.request import JobRequest
@@ -59,7 +59,7 @@ def independent_jobs(store: Store, requests: Sequence[Any]) -> list[submission.N
 
 def _check(requests: Sequence[Any]) -> Iterator[_Checked]:
     kinds: dict[bytes | None, JobRequest] = {}
-    for index, (request, random_id) in enumerate(zip(requests, _random_ids(len(requests)), strict=True)):
+    for index, (request, random_id) in enumerate(zip(requests, random_ids(len(requests)), strict=True)):
         if type(request) is dict:
             fields = request.copy()
         else:
@@ -98,11 +98,3 @@ def _need_no_check(job_id: object, name: object, args: object, kwargs: object) -
 
 def _is_short_text(value: object) -> bool:
     return type(value) is str and len(value) <= 128 and value.isprintable() and bool(value.strip())
-
-
-def _random_ids(count: int) -> Iterator[str]:
-    """Version 4 UUIDs, several times faster than the uuid module makes them."""
-    digits = os.urandom(16 * count).hex()
-    for start in range(0, len(digits), 32):
-        d = digits[start : start + 32]
-        yield f"{d[:8]}-{d[8:12]}-4{d[13:16]}-{'89ab'[int(d[16], 16) & 3]}{d[17:20]}-{d[20:]}"

@@ -10,15 +10,15 @@ from celery.utils.functional import maybe_list
 from celery.utils.imports import symbol_by_name
 
 from allotment.client.adoption import Adoption, glob_filter
+from allotment.client.ids import random_ids
 from allotment.client.messages import stored_queue
 from allotment.client.producers import PlacingProducer, ProducerLoan, stored_task_id
 from allotment.model.errors import InvalidInput, UnknownJob
 from allotment.model.options import parse_layer, parse_shared_layer
 from allotment.store import backlog, jobs
 
-# `send_task` takes a producer as its seventh argument, or by any of these names.
-_BEFORE_PRODUCER = 6
-_PRODUCER_OPTIONS = ("producer", "publisher", "connection")
+# `send_task` takes a task id and then a producer after these, or by name.
+_BEFORE_TASK_ID = 5
 
 
 def install(
@@ -81,11 +81,16 @@ def _hooked_send_task(app: Any, send_task: Callable[..., Any]) -> Callable[..., 
 
     @functools.wraps(send_task)
     def send(*args: Any, **options: Any) -> Any:
-        with ProducerLoan(app) as loan:
-            if len(args) <= _BEFORE_PRODUCER and not any(map(options.get, _PRODUCER_OPTIONS)):
-                options["producer"] = loan
-            stored_task_id.set(None)
+        loan = ProducerLoan(app)
+        if len(args) <= _BEFORE_TASK_ID and not (options.get("producer") or options.get("publisher")):
+            options["producer"] = loan
+            if not options.get("task_id"):
+                options["task_id"] = loan.new_task_id = next(random_ids(1))
+        stored_task_id.set(None)
+        try:
             result = send_task(*args, **options)
+        finally:
+            loan.give_back()
         stored = stored_task_id.get()
         resubmitted = stored not in (None, result.id) and (options.get("scheduling") or {}).get("id")
         return (options.get("result_cls") or app.AsyncResult)(stored) if resubmitted else result

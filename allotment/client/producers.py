@@ -1,5 +1,6 @@
 """What stands in for kombu's producer, so that routing, headers and the publish signals all stay Celery's."""
 
+import sys
 from contextvars import ContextVar
 from typing import Any
 
@@ -20,9 +21,13 @@ class PublishUnavailable(Unavailable, OperationalError):  # type: ignore[misc]
 
 
 class ProducerLoan:
-    """Takes a producer from the app's pool only once something needs the broker, which a job does not."""
+    """Takes a producer from the app's pool only once something needs the broker, which a job does not.
+
+    `new_task_id` is the message's id if that was made for this call, and so can serve as its job's id too.
+    """
 
     def __init__(self, app: Any) -> None:
+        self.new_task_id: str | None = None
         self._app = app
         self._loan: Any = None
         self._producer: Any = None
@@ -38,12 +43,9 @@ class ProducerLoan:
             self._producer = self._loan.__enter__()
         return self._producer
 
-    def __enter__(self) -> "ProducerLoan":
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def give_back(self) -> None:
         if self._producer is not None:
-            self._loan.__exit__(*error)
+            self._loan.__exit__(*sys.exc_info())
 
 
 class PlacingProducer:
@@ -67,8 +69,11 @@ class PlacingProducer:
             return None
         if not adoption.adopts(message):
             return self._producer.publish(body, **options)
+        is_new = isinstance(self._producer, ProducerLoan) and self._producer.new_task_id == message.task_id
+        job_id = self._call.get("scheduling", {}).get("id") or (message.task_id if is_new else None)
         try:
-            stored_task_id.set(submission.submit(adoption.store, [adoption.new_job(message, self._call)])[0])
+            job = adoption.new_job(message, self._call, job_id)
+            stored_task_id.set(submission.submit(adoption.store, [job])[0])
         except Unavailable as error:
             raise PublishUnavailable(str(error), error.job_ids) from None
         return None
