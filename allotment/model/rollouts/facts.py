@@ -11,8 +11,9 @@ from typing import Any
 from kombu.utils import json as celery_json
 
 from allotment.model.errors import InvalidInput
+from allotment.model.payload import decode
 from allotment.model.quantities import format_size
-from allotment.model.rollouts.lazy_facts import LazyFacts, UndecodedFact, decode
+from allotment.model.rollouts.lazy_facts import LazyFacts, UndecodedFact
 
 # Less than this decodes in a small part of the time that a job takes anyway.
 LEAST_DEFERRED = 8 * 1024

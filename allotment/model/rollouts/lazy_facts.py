@@ -4,20 +4,13 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from kombu.utils import json as celery_json
-from pydantic_core import SchemaSerializer, core_schema, from_json
+from pydantic_core import SchemaSerializer, core_schema
 from yaml.representer import Representer, SafeRepresenter
+
+from allotment.model.payload import decode
 
 # Two threads that read one fact must get the same object.
 _decoding = threading.RLock()
-
-
-def decode(text: bytes) -> Any:
-    """Celery's decoder is the slower. Dates and the like need it, as do lone surrogates and very deep nesting."""
-    try:
-        return celery_json.loads(text) if b'"__type__"' in text else from_json(text)
-    except ValueError:
-        return celery_json.loads(text)
 
 
 class UndecodedFact:
