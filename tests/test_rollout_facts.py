@@ -31,7 +31,9 @@ from allotment.workers.step_commands import fill_in
 LIMIT = 10**7
 BULK = {"bulk": ["x" * 40]}
 names = st.sampled_from(["a", "b", "c", "", "\n", "é"])
-scalars = st.none() | st.booleans() | st.integers(-9, 2**40) | st.floats(allow_nan=False) | st.text('a"\n\\é', max_size=3)
+scalars = (
+    st.none() | st.booleans() | st.integers(-9, 2**40) | st.floats(allow_nan=False) | st.text('a"\n\\é', max_size=3)
+)
 values = st.recursive(scalars, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(names, inner, max_size=2))
 small = st.dictionaries(names, values, max_size=4)
 layers = st.lists(small | small.map(lambda facts: facts | BULK), max_size=2).map(
