@@ -2,6 +2,7 @@
 
 import io
 import re
+from enum import Enum
 from pathlib import Path
 
 import pytest
@@ -57,6 +58,20 @@ def test_the_table_of_scheduling_fields_lists_every_field_and_no_other():
 def test_every_public_name_is_documented():
     documented = re.findall(r"`(?:allotment\.)?(\w+)", everything())
     assert not set(allotment.__all__) - set(documented)
+
+
+def public_members(kind):
+    own = (base for base in kind.__mro__ if base.__module__.startswith("allotment."))
+    defined = {name for base in own for name in vars(base) if not name.startswith(("_", "model_"))}
+    return defined | set(getattr(kind, "model_fields", ()))
+
+
+def test_every_member_of_a_public_class_is_documented():
+    documented = {word for code in re.findall(r"`([^`]+)`", everything()) for word in re.findall(r"\w+", code)}
+    classes = [kind for name in allotment.__all__ if isinstance(kind := getattr(allotment, name), type)]
+    members = {(kind, name) for kind in classes if not issubclass(kind, Enum) for name in public_members(kind)}
+    assert (allotment.JobInfo, "peak_memory") in members
+    assert not [(kind.__name__, name) for kind, name in members if name not in documented]
 
 
 def test_the_readme_links_to_every_page():

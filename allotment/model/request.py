@@ -56,9 +56,6 @@ class JobRequest(Scheduling):
             raise ValueError(f"{extra[0]}: a shared job serves others too, so it cannot have one")
         return self
 
-    def layer(self) -> Layer:
-        return layer_of(self)
-
 
 def layer_of(request: JobRequest) -> Layer:
     """The options, which like jobs share, so without the id."""
