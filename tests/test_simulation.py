@@ -185,17 +185,22 @@ class World:
             self.starts[held.booking.job] += 1
 
     def commit(self):
-        _, held = self.any_held(lambda held: held.claim and not held.over)
+        node, held = self.any_held(lambda held: held.claim and not held.over)
         if held:
             after = [self.new_job()] if self.random.random() < 0.2 else []
             verdict = attempts.Verdict(JobState.SUCCEEDED)
             held.over = True
-            held.committed = self.twice_at_times(
-                lambda: attempts.commit(self.store, held.claim, verdict, Blob(), after)
+            handover = attempts.Handover(self.new_id(), attempts.Usage(0, 0.0))
+            shortcut = self.random.choice([None, attempts.Shortcut(), attempts.Shortcut(handover=handover)])
+            committed = self.twice_at_times(
+                lambda: attempts.commit(self.store, held.claim, verdict, Blob(), after, shortcut)
             )
-            if held.committed:
+            held.committed = committed is not None
+            if committed:
                 self.commits[held.booking.job] += 1
                 self.submitted |= {job.id: job for job in after}
+            if committed and committed.successor:
+                self.take_successor(node, held, node.membership.read_successor(committed.successor), is_new=True)
 
     def release(self):
         node, held = self.any_held(lambda held: held.over)
@@ -206,16 +211,20 @@ class World:
             successor = self.twice_at_times(
                 lambda: node.membership.release(held.booking, held.token, cause, settled, None, {}, next_token)
             )
-            if successor and successor.claim.token == next_token:
-                self.successions += 1
-                self.check_succession(node, successor)
-            # If the answer is lost, the node goes on reporting the old booking, and asks again some steps later.
-            if successor and self.random.random() < 0.2:
-                return
-            del node.held[held.booking.id]
             if successor:
-                node.held[successor.booking.id] = Held(successor.booking, successor.claim.token, successor.claim)
-                self.starts[successor.booking.job] += 1
+                self.take_successor(node, held, successor, is_new=successor.claim.token == next_token)
+            else:
+                del node.held[held.booking.id]
+
+    def take_successor(self, node, held, successor, is_new):
+        if is_new:
+            self.successions += 1
+            self.check_succession(node, successor)
+        # If the answer is lost, the node goes on reporting the old booking, and asks again some steps later.
+        if self.random.random() >= 0.2:
+            del node.held[held.booking.id]
+            node.held[successor.booking.id] = Held(successor.booking, successor.claim.token, successor.claim)
+            self.starts[successor.booking.job] += 1
 
     def heartbeat(self):
         node = self.any_node()
