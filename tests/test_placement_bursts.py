@@ -48,6 +48,7 @@ def small_bursts():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(bursts, "MIN_NODES", 1)
         patch.setattr(bursts, "MIN_PLACEMENTS_A_CYCLE", 0)
+        patch.setattr(bursts, "PACE_AT_THE_END", 0)
         patch.setattr(board, "NODES_PER_ABSENCE", 2)
         patch.setattr(worth, "STATES_AT_ONCE", 7)
         patch.setattr(known_losses, "STATES_FOR_A_NODE", 2)
@@ -62,7 +63,7 @@ def test_only_a_burst_on_a_large_cluster_is_ranked_in_batches_and_it_spreads_uni
     assert [offer.choice.decided_by == "burst" for offer in offers] == [n >= exact for n in range(len(offers))]
     assert set(Counter(offer.room for offer in offers).values()) == {2}
     assert explain_choice(offers[-1].choice) == "the policy fit ranked it first, in a burst of jobs"
-    for _ in range(40):
+    for _ in range(60):
         rig.chooser.begin_cycle()
     assert rig.place(small).choice.decided_by != "burst"
     rig = Rig(plain[1:], [small])

@@ -9,9 +9,10 @@ from allotment.scheduler.placement.policies import policy_of
 from allotment.scheduler.placement.stranding import Stranding
 
 MIN_NODES = 256
-MIN_PLACEMENTS_A_CYCLE = 32
+MIN_PLACEMENTS_A_CYCLE = 8
 # A burst outlasts a few quiet cycles, because leaving it means scoring every node afresh.
 PACE_KEPT_A_CYCLE = 0.9
+PACE_AT_THE_END = 2
 # A shape earns its upkeep if it is this part of the remembered jobs.
 MIN_SHARE_OF_A_SHAPE = 1 / 512
 
@@ -37,7 +38,7 @@ class Bursts:
         placed = self._ledger.placements
         self._pace = max(self._pace * PACE_KEPT_A_CYCLE, placed - self._placed_before)
         self._placed_before, self.is_checked = placed, False
-        if self._pace < MIN_PLACEMENTS_A_CYCLE:
+        if self._pace < PACE_AT_THE_END:
             self.board, self._stranding.in_a_burst = None, False
 
     def entry_of(self, job: WaitingJob) -> Entry | None:
@@ -55,8 +56,9 @@ class Bursts:
     def _check_board(self) -> bool:
         """Say whether this is a burst, and if so have a board for the present summary of the mix."""
         ledger, board = self._ledger, self.board
-        pace = max(self._pace, ledger.placements - self._placed_before)
-        if pace < MIN_PLACEMENTS_A_CYCLE or len(ledger.by_row) < MIN_NODES or self._stranding.has_seen_little:
+        if not self._stranding.in_a_burst and ledger.placements - self._placed_before < MIN_PLACEMENTS_A_CYCLE:
+            return False
+        if len(ledger.by_row) < MIN_NODES or self._stranding.has_seen_little:
             return False
         self._stranding.in_a_burst = True
         worth = self._stranding.current_worth()
