@@ -103,6 +103,7 @@ class GangSeat:
     quorum: int = 0
 
 
+_NO_COST: Amounts = {}
 Shape = tuple[str, tuple[tuple[str, int], ...], Rules]
 
 
@@ -185,7 +186,7 @@ class Booking:
             spec.holds,
             gpus,
             controller,
-            control_cost or {},
+            _NO_COST if control_cost is None else control_cost,
             spec.rules.topology,
             oversize,
             gang,

@@ -21,7 +21,8 @@ MIN_SUMMARY_LIFE = 16
 # A burst on a cluster whose fullness is steady keeps a summary for up to this many more lives.
 MAX_EXTRA_LIVES = 7
 STEADY_FULLNESS = 0.02
-YOUNG_LIVES_IN_A_BURST = 4
+# In a burst, the summary of a young mix lasts once for each this many nodes, since a job matters less to more of them.
+NODES_FOR_A_YOUNG_LIFE = 1024
 MAX_KEPT_LOSSES = 1_000_000
 MAX_KEPT_NEEDS = 1024
 
@@ -93,7 +94,8 @@ class Stranding:
         # placed. A young mix changes faster than that.
         life = 2 * max(MIN_SUMMARY_LIFE, len(ledger.by_row), mix.shapes)
         if mix.jobs < REMEMBERED_JOBS:
-            life = 1 if self.has_seen_little else min(life, mix.jobs * (YOUNG_LIVES_IN_A_BURST if in_a_burst else 1))
+            lives = max(len(ledger.by_row) // NODES_FOR_A_YOUNG_LIFE, 1) if in_a_burst else 1
+            life = 1 if self.has_seen_little else min(life, mix.jobs * lives)
         self._renew_at = self._events + life
 
     def _kept_for(self, needs: Amounts) -> _Kept:
