@@ -1,9 +1,11 @@
+import random
 from collections import Counter
 from dataclasses import replace
 
 import pytest
 
 from allotment.model.config import Policy
+from allotment.model.placing.occupancy import Occupancy
 from allotment.model.records import Booking, JobEnded, JobState, NodeRemoved, NodeState
 from allotment.scheduler.placement.chooser import Chooser
 from tests.builders import engine, finish, job, node, placed
@@ -156,3 +158,23 @@ def test_an_ending_tries_as_few_lines_however_many_wait(monkeypatch, differs):
             patch.setattr(Chooser, "best", lambda *args, size=lines: tries.update([size]) or best(*args))
             assert list(placed(scheduler)) == ["j1"]
     assert tries[50] == tries[500]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_index_of_bookings_is_the_same_whenever_it_is_first_read(seed):
+    def indexes(cluster):
+        in_order = [
+            {name: list(found) for name, found in index.items()} for index in (cluster.on_node, cluster.of_tenant)
+        ]
+        return in_order, {tenant: +Counter(use) for tenant, use in cluster.tenant_use.items()}
+
+    chance, early, late = random.Random(seed), Occupancy(), Occupancy()
+    assert indexes(early) == ([{}, {}], {})
+    for _ in range(60):
+        needs = chance.choice([{}, {"cpu": 1}, {"cpu": 2, "disk": 5}])
+        booking = Booking(chance.choice("123456"), chance.choice("ab"), "j", needs, tenant=chance.choice("xyz"))
+        ends = booking.id in early.bookings and chance.random() < 0.5
+        for cluster in (early, late):
+            cluster.release(cluster.bookings[booking.id]) if ends else cluster.book(booking)
+    assert early.bookings
+    assert indexes(early) == indexes(late)

@@ -51,6 +51,8 @@ def small_bursts():
         patch.setattr(bursts, "PACE_AT_THE_END", 0)
         patch.setattr(board, "NODES_PER_ABSENCE", 2)
         patch.setattr(worth, "STATES_AT_ONCE", 7)
+        patch.setattr(known_losses, "LOSSES_AT_ONCE", 20)
+        patch.setattr(board, "WIDTH_STEP", 1)
         patch.setattr(known_losses, "STATES_FOR_A_NODE", 2)
         yield
 
@@ -120,6 +122,8 @@ def test_with_no_node_sitting_out_the_board_agrees_with_the_exact_ranking(monkey
         rig.chooser.begin_cycle()
         exact, offer = next(rig.chooser.offers(each), None), rig.place(each)
         assert (offer and (offer.room, offer.gap)) == (exact and (exact.room, exact.gap))
+        if rig.ledger.bookings and chance.random() < 0.3:
+            rig.ledger.release(chance.choice(list(rig.ledger.bookings.values())))
 
 
 SEEDS = 10
@@ -189,3 +193,17 @@ def test_nodes_in_a_state_that_has_been_seen_are_not_scored_again(monkeypatch):
     monkeypatch.setattr(worth.Worth, "rough_losses", lambda *args: scored.extend(args[1]) or losses(*args))
     assert all(rig.place(each) for each in [small, large] * 25)
     assert 0 < len(scored) <= 2 * 8
+
+
+@pytest.mark.usefixtures("small_bursts")
+def test_ties_on_the_board_go_to_the_node_longest_without_a_job_and_then_by_name(monkeypatch):
+    monkeypatch.setattr(board, "NODES_PER_ABSENCE", 8)
+    monkeypatch.setattr(board, "MAX_TURNS", 2)
+    whole, order = job("whole"), []
+    rig = Rig([node(name, cpu=1) for name in "dbca"], [whole])
+    for _ in range(5):
+        rig.chooser.begin_cycle()
+        order += [rig.place(whole).room.name for _ in range(3)]
+        for booking in list(rig.ledger.bookings.values()):
+            rig.ledger.release(booking)
+    assert "".join(order) == "abcdabcdabcdabc"

@@ -9,6 +9,8 @@ from allotment.scheduler.placement.worth import Worth
 
 # When this many states for each node have been seen, all are forgotten.
 STATES_FOR_A_NODE = 3
+# This bounds the memory that it takes when most nodes change at once.
+LOSSES_AT_ONCE = 16_384
 
 
 class KnownLosses:
@@ -41,17 +43,17 @@ class KnownLosses:
 
         All or none are fractions of a GPU.
         """
-        is_fraction = 0 < self._gpus[shapes[0]] < MILLI
         cells = self._first_cell.take(nodes) + shapes
         (unknown,) = (self._losses.take(cells) == 0).nonzero()
-        if len(unknown):
-            # Of those that share a cell, the one whose mark stays works it out.
-            marks, wanted = np.arange(len(unknown), dtype=np.float32), cells.take(unknown)
-            self._losses[wanted] = marks
-            unknown = unknown[self._losses.take(wanted) == marks]
-            shapes, wanted = shapes.take(unknown), cells.take(unknown)
-            needs, gpus = self._needs.take(shapes, axis=1), self._gpus.take(shapes)
-            losses, gaps = self._worth.rough_losses(nodes.take(unknown), needs, gpus)
+        # Of those that share a cell, the one whose mark stays works it out.
+        marks, wanted = np.arange(len(unknown), dtype=np.float32), cells.take(unknown)
+        self._losses[wanted] = marks
+        unknown = unknown[self._losses.take(wanted) == marks]
+        is_fraction = 0 < self._gpus[shapes[0]] < MILLI
+        for start in range(0, len(unknown), LOSSES_AT_ONCE):
+            some = unknown[start : start + LOSSES_AT_ONCE]
+            jobs, wanted = shapes.take(some), cells.take(some)
+            losses, gaps = self._worth.rough_losses(nodes.take(some), self._needs.take(jobs, axis=1), self._gpus[jobs])
             self._losses[wanted] = np.maximum(losses, 0) + 1
             if is_fraction:
                 self._gaps[wanted] = gaps
