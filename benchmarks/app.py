@@ -1,4 +1,4 @@
-"""The app that every contender runs: a task that sleeps and logs its own start and end, and one for warming up."""
+"""The app that every contender runs."""
 
 import json
 import os
@@ -11,6 +11,17 @@ import allotment
 
 TASK = "sleep"
 WARM_UP = "warm-up"
+NOOP = "noop"
+CLOCK = "clock"
+
+
+def noop() -> None:
+    pass
+
+
+def clock() -> float:
+    """Say when the task started, on the clock that all processes of a machine share."""
+    return time.monotonic()
 
 
 def sleep(job: str, seconds: float) -> None:
@@ -32,12 +43,12 @@ def warm_up(together: int) -> None:
 
 def make_app(url: str, with_allotment: bool) -> Celery:
     app = Celery("benchmark", broker=url, backend=url, set_as_current=False)
-    app.task(name=TASK, shared=False)(sleep)
-    app.task(name=WARM_UP, shared=False)(warm_up)
+    for name, body in ((TASK, sleep), (WARM_UP, warm_up), (NOOP, noop), (CLOCK, clock)):
+        app.task(name=name, shared=False)(body)
     if with_allotment:
         allotment.install(app)
     return app
 
 
-if "BENCHMARK_NODE" in os.environ:
+if "BENCHMARK_SCHEDULER" in os.environ:
     app = make_app(os.environ["TEST_REDIS_URL"], os.environ["BENCHMARK_SCHEDULER"] == "allotment")

@@ -15,10 +15,10 @@ import psutil
 import redis
 
 from allotment.broker_config.local_redis import free_port
-from benchmarks.noop import CLOCK, NOOP, clock, make_app, noop
+from benchmarks.app import CLOCK, NOOP, clock, make_app, noop
 from tests.harness import PATIENCE, Cluster, Server, wait_until
 
-APP = "benchmarks.noop"
+APP = "benchmarks.app"
 NODES = ("n1", "n2")
 PROCESSES = 2
 POLL = 0.02

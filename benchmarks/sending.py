@@ -1,5 +1,6 @@
 """How fast one process submits: `delay()` and `submit_many`, against plain Celery's `delay()`."""
 
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,15 +13,17 @@ from benchmarks.simulated_nodes import TASK, register_task
 from tests.harness import Cluster, wait_until
 
 ROUNDS = 5
-CALLS = 1500
+# The two take many short turns, since a shared machine's speed drifts within a second.
+TURNS, CALLS = 10, 200
 BULK = 20_000
 
 
 def rows(folder: Path) -> Iterator[Row]:
     """No worker runs on either side. The dispatcher does, and takes in every job."""
-    with Cluster(folder / "celery") as plain, Cluster(folder / "allotment") as cluster:
+    with Cluster(folder / "celery") as plain, Cluster(folder / "allotment", log_level="warning") as cluster:
         register_task(cluster.url)
-        cluster.dispatcher()
+        cluster.dispatcher(wait_for=None)
+        wait_until_taken_in(cluster)
         theirs, ours = _sender(plain.url, with_allotment=False), _sender(cluster.url, with_allotment=True)
 
         def in_bulk(count: int) -> None:
@@ -30,8 +33,9 @@ def rows(folder: Path) -> Iterator[Row]:
         for send in (theirs, ours, in_bulk):
             send(100)
         for _ in range(ROUNDS):
-            celery.append(_rate(theirs, CALLS))
-            delays.append(_rate(ours, CALLS))
+            turns = [(_rate(theirs, CALLS), _rate(ours, CALLS)) for _ in range(TURNS)]
+            for rates, side in zip((celery, delays), zip(*turns, strict=True), strict=True):
+                rates.append(statistics.harmonic_mean(side))
             bulks.append(_rate(in_bulk, BULK))
             wait_until_taken_in(cluster)
     yield Row("`delay()` calls a second", delays, peer="Celery", peers=celery, at_least=1)

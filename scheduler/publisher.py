@@ -3,7 +3,7 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from allotment.broker_config.logs import logger
@@ -71,7 +71,7 @@ class Publisher:
     def _publish(self, by_node: dict[str, list[list[str]]]) -> None:
         if self._producer is None:
             self.connect()
-        with self._producer.batch():
+        with self._producer.batch() if len(by_node) > 1 else nullcontext():
             for node, invitations in by_node.items():
                 # In a header, because the app's accept_content may not let its worker decode a JSON body.
                 headers = {"task": INVITE_TASK, "id": str(uuid.uuid4()), INVITATIONS_HEADER: invitations}

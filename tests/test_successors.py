@@ -212,10 +212,7 @@ class Scene:
 
     def finish(self):
         """Return the job that the node starts next."""
-        if self.hands_over:
-            answer = self.hand_over().successor
-        else:
-            answer = self.commit()
+        answer = self.hand_over().successor if self.hands_over else self.commit()
         if successor := self.node.read_successor(answer) if answer else self.release():
             self.booking, self.claim = successor.booking, successor.claim
         return successor and successor.booking.job

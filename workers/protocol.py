@@ -71,7 +71,7 @@ def receive(pipe: Any) -> Any:
     if not isinstance(plain, dict):
         return plain
     if "usage" in plain:
-        return Done(**plain | {"usage": Usage(**plain["usage"])})
+        return Done(Usage(**plain.pop("usage")), **plain)
     job, *rest = plain.pop("claim")
     return Work(Claim(JobRecord(**job | {"state": JobState(job["state"])}), *rest), **plain)
 

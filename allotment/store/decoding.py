@@ -100,19 +100,18 @@ def choice(fields: Fields) -> Choice:
     return Choice(*json.loads(fields.get("choice", "[]")))
 
 
-def events(first: int, raw: Mapping[bytes, bytes]) -> Sequence[Event]:
+def events(first: int, fields: Fields) -> Sequence[Event]:
     """Read an entry of the stream, whose events are numbered from `first`."""
-    if raw[b"kind"] != b"arrived":
-        return [event(first, raw)]
-    task, spec = sys.intern(raw[b"task"].decode()), parse_spec(raw[b"spec"].decode(), None)
-    ready_at = int(raw[b"ready_at"]) / 1000
-    expires_at = int(raw[b"expires_at"]) / 1000 if b"expires_at" in raw else None
-    numbered = enumerate(json.loads(raw[b"ids"]), first)
+    if fields["kind"] != "arrived":
+        return [_event(first, fields)]
+    task, spec = sys.intern(fields["task"]), parse_spec(fields["spec"], None)
+    ready_at = int(fields["ready_at"]) / 1000
+    expires_at = int(fields["expires_at"]) / 1000 if "expires_at" in fields else None
+    numbered = enumerate(json.loads(fields["ids"]), first)
     return [WaitingJob(job_id, task, spec, number, number, ready_at, expires_at) for number, job_id in numbered]
 
 
-def event(number: int, raw: Mapping[bytes, bytes]) -> Event:
-    fields = fields_of(raw)
+def _event(number: int, fields: Fields) -> Event:
     fields["version"] = str(number)
     match fields["kind"]:
         case "waiting":

@@ -25,7 +25,7 @@ class Feed:
         self._position = 0
         self.last_event_at = 0.0
         self.store = store
-        self._fetched: deque[tuple[bytes, dict[bytes, bytes]]] = deque()
+        self._fetched: deque[tuple[bytes, list[bytes]]] = deque()
 
     def snapshot(self) -> Iterator[Sequence[Event]]:
         """Yield the whole state, in pages. What changes meanwhile comes again from `read_events`."""
@@ -49,9 +49,9 @@ class Feed:
         """Return about EVENT_PAGE events, or fewer if there are no more, waiting up to `timeout` for the first."""
         events = self._take(EVENT_PAGE)
         if len(events) < EVENT_PAGE:
-            block = max(1, round(timeout * 1000)) if timeout > 0 and not events else None
-            with self.store.redis() as client:
-                streams = client.xread({self.store.key("events"): f"{self._position}-0"}, EVENT_PAGE, block)
+            block = ("BLOCK", str(max(1, round(timeout * 1000)))) if timeout > 0 and not events else ()
+            after = "STREAMS", self.store.key("events"), f"{self._position}-0"
+            streams = self.store.command("XREAD", "COUNT", str(EVENT_PAGE), *block, *after)
             self._fetched.extend(streams[0][1] if streams else ())
             events += self._take(EVENT_PAGE - len(events))
         return events
@@ -60,13 +60,15 @@ class Feed:
         """An entry of the stream may hold hundreds of events, and its id is the number of the last."""
         events: list[Event] = []
         while self._fetched and len(events) < enough:
-            entry_id, fields = self._fetched.popleft()
+            entry_id, words = self._fetched.popleft()
+            texts = map(bytes.decode, words)
+            fields = dict(zip(texts, texts, strict=True))
             held = decoding.events(self._position + 1, fields)
             self._position += len(held)
             if int(entry_id.partition(b"-")[0]) != self._position:
                 raise TermOver("it fell too far behind the events")
             events += held
-            self.last_event_at = int(fields[b"at"]) / 1000
+            self.last_event_at = int(fields["at"]) / 1000
         return events
 
 

@@ -83,7 +83,7 @@ def read_definition(store: Store, rollout_id: str) -> bytes:
 
 
 def _read(store: Store, rollout_id: str, fields: list[str]) -> list[bytes]:
-    values: list[bytes] = store.read_hash(store.key("rollout-data", rollout_id), fields)
+    values: list[bytes] = store.command("HMGET", store.key("rollout-data", rollout_id), *fields)
     if not all(values):
         raise InvalidInput(f"the record of rollout {rollout_id} has expired")
     return values
