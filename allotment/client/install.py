@@ -72,6 +72,9 @@ class _PlacingSender:
     def send_task_message(
         self, producer: Any, name: str, message: Any, needs: Any = None, scheduling: Any = None, **options: Any
     ) -> Any:
+        # Celery sends the event under a lock, which a thread that has the pool's last producer may be waiting for.
+        if message.sent_event and isinstance(producer, ProducerLoan):
+            producer.take()
         stand_in = PlacingProducer(producer, self.app._allotment, message.body, parse_layer(needs, scheduling))
         return self._stock_sender(stand_in, name, message, **options)
 
