@@ -240,7 +240,7 @@ class Agent:
             else:
                 self._attempts[booking_id].stop(Cause(reason, STOPPED, state=JobState.CANCELLED))
         for attempt in self._attempts.values():
-            attempt.awaits_gang = False
+            attempt.awaits_gang, attempt.reported = False, True
         self._evict_at = math.inf if orders.evict_in is None else time.monotonic() + orders.evict_in
         if orders.has_chores:
             self._chores.wake()

@@ -68,6 +68,7 @@ class Attempt:
         self.claimed = False
         self.started_at = math.inf
         self.awaits_gang = False
+        self.reported = False
         self.child: Child | None = None
         self.freed_child: Child | None = None
         self.successor: Sequence[bytes] | None = None

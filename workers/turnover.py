@@ -103,7 +103,8 @@ class Turnover:
         return self._supervisor.lease_is_trusted and not (invited or self.stopping)
 
     def _release(self, attempt: Attempt, next_token: str | None) -> Successor | None:
-        if attempt.successor:
+        # The answer to a heartbeat says nothing of a successor that the node does not hold yet, so Redis is asked.
+        if attempt.successor and not attempt.reported:
             return self._membership.read_successor(attempt.successor)
         assert attempt.cause is not None
         free = self._supervisor.free(without=attempt)

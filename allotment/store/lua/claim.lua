@@ -6,7 +6,8 @@
 local node = live_node_in_brief()
 local booking = node and read_booking(node.name, input.booking)
 local job = booking and booked_job(input.booking, booking)
-if not job then return nil end
+-- One that is claimed already has not started either, as when a successor waits for a process.
+if not job or job.stop or job.preempted then return nil end
 
 local gang = job.gang and read_gang(job.gang)
 

@@ -11,6 +11,9 @@ local booking = read_booking(node.name, input.booking)
 if not booking then
   local following = read_booking(node.name, input.token)
   local successor = following and booked_job(input.token, following)
+  if successor and (successor.stop or successor.preempted) then
+    return free_booking(node.name, input.token, following, {message = 'the node did not start it'})
+  end
   return successor and claim_of(successor)
 end
 
