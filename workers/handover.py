@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 
 from allotment.store.attempts import Handover, Usage
 from allotment.workers.metering import LEAST_SAMPLED_AGE, OwnMeter
@@ -14,9 +15,10 @@ BRIEF_HOOKS = 0.01
 class Handovers:
     """`usage` is the current job's, if it was measured for a handover."""
 
-    def __init__(self, meter: OwnMeter) -> None:
+    def __init__(self, meter: OwnMeter, worn_out: Callable[[], bool]) -> None:
         self.usage: Usage | None = None
         self._meter = meter
+        self._worn_out = worn_out
         self._slow_hooks: dict[str, bool] = {}
         self._began_at = 0.0
 
@@ -29,7 +31,8 @@ class Handovers:
         if not (work.next_token and is_short) or self._slow_hooks.get(work.claim.job.task, True):
             return None
         self.usage = self._meter.read()
-        return Handover(work.next_token, self.usage)
+        # A job is claimed only once a process is ready for it, or it would be lost with a node that never started it.
+        return None if self._worn_out() else Handover(work.next_token, self.usage)
 
     def end(self, work: Work, committed_at: float | None) -> None:
         hooks = math.inf if committed_at is None else time.monotonic() - committed_at

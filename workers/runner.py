@@ -99,7 +99,7 @@ class _Runner:
         self._pipe = pipe
         self._tell = partial(send, pipe)
         self._meter = OwnMeter()
-        self._handovers = Handovers(self._meter)
+        self._handovers = Handovers(self._meter, self._is_worn_out)
         self._tracers: dict[str, Any] = {}
         self._work: Work | None = None
         self._committer: Committer | None = None
@@ -171,11 +171,14 @@ class _Runner:
             with suppress(Exception):
                 traced = pickle.dumps((1, value, runtime) if failure else (0, text, runtime))
         usage = self._handovers.usage or meter.read()
-        worn_out = self._jobs_run == setup.max_jobs or meter.peak > (setup.max_rss_kib or float("inf")) * 1024
         # CUDA may have fixed itself on whatever the job named, and putting the variable back would not undo that.
         rebound = any(os.getenv(name) != value for name, value in setup.gpus.environment(work.claim.job.gpus).items())
-        retire = worn_out or rebound or committer.told_to_stop
+        retire = self._is_worn_out() or rebound or committer.told_to_stop
         return Done(usage, ending.settled, ending.cause, traced, retire, meter.footprint, committer.successor)
+
+    def _is_worn_out(self) -> bool:
+        setup = self._setup
+        return self._jobs_run == setup.max_jobs or self._meter.peak > (setup.max_rss_kib or float("inf")) * 1024
 
     def _on_term(self, number: int, frame: FrameType | None) -> None:
         if self._committer:
