@@ -170,7 +170,9 @@ class _Runner:
             # The task's exception may not be picklable. Only the task-failed event needs it.
             with suppress(Exception):
                 traced = pickle.dumps((1, value, runtime) if failure else (0, text, runtime))
-        usage = self._handovers.usage or meter.read()
+        # Even after a handover's reading: the next job starts from this footprint, and the hooks may have added to it.
+        latest = meter.read()
+        usage = self._handovers.usage or latest
         # CUDA may have fixed itself on whatever the job named, and putting the variable back would not undo that.
         rebound = any(os.getenv(name) != value for name, value in setup.gpus.environment(work.claim.job.gpus).items())
         retire = self._is_worn_out() or rebound or committer.told_to_stop
