@@ -5,17 +5,18 @@ remains free to place a listed job itself. This does no I/O.
 """
 
 import hashlib
+import heapq
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice, takewhile
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from allotment.model.config import ClusterConfig
-from allotment.model.placing.allowances import rates_of
 from allotment.model.records import (
     COMMAND,
     Booking,
@@ -27,6 +28,7 @@ from allotment.model.records import (
     Succession,
     WaitingJob,
 )
+from allotment.model.spec import Rules
 from allotment.scheduler.engine import Engine
 from allotment.scheduler.queueing.line import precedence, rank
 from allotment.scheduler.queueing.shapes import ShapeLine
@@ -39,6 +41,7 @@ LEAST_LENGTH, MAX_LENGTH = 16, 256
 MAX_LISTS = 8
 # Each list is checked against every line in every cycle.
 MAX_LINES = 200
+MAX_CACHED = MAX_LINES * MAX_LISTS
 
 
 @dataclass(slots=True)
@@ -48,20 +51,16 @@ class _List:
 
 
 class _Opening(NamedTuple):
-    """The jobs of a line may be listed while their `order` is below `before`."""
+    """The jobs of these lines may be listed, from `first` on, while their `order` is below `before`."""
 
-    line: ShapeLine
+    lines: Sequence[ShapeLine]
+    first: WaitingJob
     before: float
 
 
 @lru_cache(maxsize=4096)
 def _digest(kind: tuple[object, ...]) -> str:
     return hashlib.blake2b(ascii(kind).encode(), digest_size=12).hexdigest()
-
-
-def _is_plain(job: WaitingJob) -> bool:
-    spec = job.spec
-    return not (job.gang or spec.holds or spec.waits_for or spec.limits or spec.rules.topology or spec.endless)
 
 
 class Successors:
@@ -73,6 +72,7 @@ class Successors:
         self._heirs: dict[str, tuple[str, float]] = {}
         self._lists: dict[str, _List] = {}
         self._wanted: set[str] = set()
+        self._allowed_nodes: dict[tuple[str, Rules], bytes] = {}
         self._reach: dict[tuple[str, str], int] = {}
         self._written_at = self._expires_at = -math.inf
 
@@ -83,13 +83,11 @@ class Successors:
 
     def list_for(self, placement: Placement) -> str | None:
         """Name the list whose jobs may inherit this booking, if any may."""
-        job, booking, ledger = placement.job, placement.booking, self._engine.ledger
-        if not _is_plain(job) or booking.oversize or rates_of(ledger, job):
+        booking = placement.booking
+        # A pod is gone with its job.
+        in_pod = self._engine.ledger.nodes[booking.node].spec.container_group
+        if booking.oversize or in_pod or not (name := self._name(placement.job)):
             return None
-        # These leave no process that is ready for another job.
-        if job.task == COMMAND or ledger.nodes[booking.node].spec.container_group:
-            return None
-        name = self._name(job)
         self._heirs[booking.id] = name, booking.placed_at
         return name
 
@@ -107,7 +105,7 @@ class Successors:
                         self._wanted.add(name)
                 case Node() | NodeRemoved() | ClusterConfig():
                     self._epoch += 1
-                    self._heirs, self._reach = {}, {}
+                    self._heirs, self._allowed_nodes, self._reach = {}, {}, {}
 
     def line_up(self, now: float) -> Lineup | None:
         """After a cycle, return the lists that should replace those in Redis, or None to leave them."""
@@ -118,10 +116,10 @@ class Successors:
         wanted, self._wanted = self._wanted, set()
         # Whatever falls due then may come before the successors, or end one of them.
         expires_at = min(now + LIFETIME, self._engine.next_wake)
-        open_lines = dict(self._open_lines(wanted)) if expires_at > now else {}
-        if not self._must_change(open_lines, wanted, now, expires_at):
+        openings = dict(self._openings(wanted)) if expires_at > now else {}
+        if not self._must_change(openings, wanted, now, expires_at):
             return None
-        lists = {name: self._take(name, line, before) for name, (line, before) in open_lines.items()}
+        lists = {name: self._take(name, opening) for name, opening in openings.items()}
         self._lists = {name: _List(jobs) for name, jobs in lists.items()}
         self._written_at, self._expires_at = now, expires_at
         firsts = [jobs[0] for jobs in lists.values()]
@@ -129,11 +127,25 @@ class Successors:
         tenants = {job.spec.tenant for job in firsts}
         return Lineup(lists, expires_at, lowest, tenants.pop() if len(tenants) == 1 else "")
 
-    def _name(self, job: WaitingJob) -> str:
-        """Jobs of one list have bookings with the same terms."""
+    def _name(self, job: WaitingJob) -> str | None:
+        """Jobs of one list, if they may be in any, are open to the same nodes and have bookings with the same terms."""
         spec = job.spec
-        kind = job.task, spec.likeness, spec.priority, spec.timeout, spec.estimate
+        if job.gang or spec.holds or spec.waits_for or spec.limits or spec.rules.topology or spec.endless:
+            return None
+        # A command leaves no process that is ready for another job.
+        if job.task == COMMAND or job.task in self._engine.ledger.task_rates:
+            return None
+        # A GPU process keeps what its task has loaded.
+        task = job.task if spec.needs.get("gpu") else None
+        kind = task, self._allowed(job), spec.likeness, spec.priority, spec.timeout, spec.estimate
         return f"{self._term}.{self._epoch}.{_digest(kind)}"
+
+    def _allowed(self, job: WaitingJob) -> bytes:
+        if (kind := (job.task, job.spec.rules)) not in self._allowed_nodes:
+            if len(self._allowed_nodes) > MAX_CACHED:
+                self._allowed_nodes.clear()
+            self._allowed_nodes[kind] = np.packbits(self._engine.allowed(job)).tobytes()
+        return self._allowed_nodes[kind]
 
     def _note_succession(self, previous: str, booking: Booking) -> None:
         if previous not in self._heirs:
@@ -143,27 +155,29 @@ class Successors:
         if name in self._lists and booking.placed_at - placed_at < SHORT_JOB:
             self._lists[name].used += 1
 
-    def _open_lines(self, wanted: set[str]) -> Iterator[tuple[str, _Opening]]:
-        """Yield each line that may have a list, by the list's name."""
+    def _openings(self, wanted: set[str]) -> Iterator[tuple[str, _Opening]]:
+        """Yield what each list could have, by its name."""
         if len(self._engine.lines) > MAX_LINES:
             return
-        lines = list(self._engine.lines.values())
-        named = ((self._name(line.first), line) for line in lines if _is_plain(line.first))
-        for name, line in islice((each for each in named if each[0] in wanted or each[0] in self._lists), MAX_LISTS):
-            if line.first.order < (before := self._first_rival(line, lines)):
-                yield name, _Opening(line, before)
+        named = [(self._name(line.first), line) for line in self._engine.lines.values()]
+        names = dict.fromkeys(name for name, _ in named if name and (name in wanted or name in self._lists))
+        for name in islice(names, MAX_LISTS):
+            lines = [line for each, line in named if each == name]
+            first = min(lines, key=attrgetter("first_rank")).first
+            if first.order < (before := self._first_rival(first, (line for each, line in named if each != name))):
+                yield name, _Opening(lines, first, before)
 
-    def _first_rival(self, line: ShapeLine, lines: Sequence[ShapeLine]) -> float:
+    def _first_rival(self, job: WaitingJob, others: Iterable[ShapeLine]) -> float:
         """Between tenants the shares decide, and they change with every ending, so that is left to the engine."""
-        job, before = line.first, math.inf
+        before = math.inf
         reserved = {job_id: each.wide for each in self._engine.outlook.reservations for job_id in each.jobs}
-        for other in lines:
+        for other in others:
             rival = other.first
-            if other is line or precedence(rival) < precedence(job):
+            if precedence(rival) < precedence(job):
                 continue
             if other.reason == "capacity" and not reserved.get(rival.id) and not self._nodes(job) & self._nodes(rival):
                 continue
-            if precedence(rival) > precedence(job) or other.tenant != line.tenant:
+            if precedence(rival) > precedence(job) or other.tenant != job.spec.tenant:
                 return -math.inf
             before = min(before, rival.order)
         return before
@@ -171,7 +185,7 @@ class Successors:
     def _nodes(self, job: WaitingJob) -> int:
         """The nodes that could take the job when empty, as a bit for each."""
         if (kind := (job.task, job.spec.likeness)) not in self._reach:
-            if len(self._reach) > MAX_LINES * MAX_LISTS:
+            if len(self._reach) > MAX_CACHED:
                 self._reach.clear()
             fits = self._engine.allowed(job)
             for resource, amount in job.spec.needs.items():
@@ -179,24 +193,24 @@ class Successors:
             self._reach[kind] = int.from_bytes(np.packbits(fits).tobytes())
         return self._reach[kind]
 
-    def _must_change(self, open_lines: Mapping[str, _Opening], wanted: set[str], now: float, expires_at: float) -> bool:
+    def _must_change(self, openings: Mapping[str, _Opening], wanted: set[str], now: float, expires_at: float) -> bool:
         for name, listed in self._lists.items():
-            if name not in open_lines:
+            if name not in openings:
                 return True
-            line, before = open_lines[name]
-            if listed.jobs[-1].order >= before or rank(line.first) < rank(listed.jobs[0]):
+            _, first, before = openings[name]
+            if listed.jobs[-1].order >= before or rank(first) < rank(listed.jobs[0]):
                 return True
             if 2 * listed.used >= len(listed.jobs) or (listed.used and now >= self._written_at + LIFETIME / 2):
                 return True
-        return not wanted.isdisjoint(open_lines) or bool(self._lists and expires_at < self._expires_at)
+        return not wanted.isdisjoint(openings) or bool(self._lists and expires_at < self._expires_at)
 
-    def _take(self, name: str, line: ShapeLine, before: float) -> list[WaitingJob]:
+    def _take(self, name: str, opening: _Opening) -> list[WaitingJob]:
         earlier = self._lists.get(name)
         length = min(max(8 * earlier.used if earlier else 0, LEAST_LENGTH), MAX_LENGTH)
-        first = line.first
+        lines, first, before = opening
 
         def follows(job: WaitingJob) -> bool:
-            alike = job.spec is first.spec or (self._name(job) == name and _is_plain(job))
+            alike = job.spec is first.spec or self._name(job) == name
             return alike and job.priority == first.priority and job.order < before
 
-        return list(islice(takewhile(follows, line.in_order()), length))
+        return list(islice(takewhile(follows, heapq.merge(*(line.in_order() for line in lines), key=rank)), length))

@@ -107,6 +107,17 @@ def test_a_list_stops_at_a_job_with_a_key_or_another_priority():
     assert Desk(node("n", cpu=1), *like("abc"), job("low", priority=-1)).end("a") == ["c"]
 
 
+def test_tasks_share_a_list_only_if_the_same_nodes_have_them_and_they_use_no_gpu():
+    def listed(needs, *nodes):
+        backlog = (job(name, needs, "other" if name in "ce" else "task") for name in "abcde")
+        return Desk(*nodes, *backlog).end("a")
+
+    both = node("n", tasks=("task", "other"), cpu=1, gpu=1)
+    assert listed({"cpu": 1}, both) == ["c", "d", "e"]
+    assert listed({"cpu": 1}, both, node("empty")) is None
+    assert listed({"gpu": 1}, both) is None
+
+
 def test_a_list_stops_where_a_job_of_another_shape_comes_first():
     assert Desk(node("n", cpu=2), *like("abcd"), job("big", {"cpu": 2}), job("e")).end("a") == ["d"]
 
@@ -143,12 +154,13 @@ def test_a_list_is_refilled_when_half_is_used_and_grows():
     assert len(refilled) > LEAST_LENGTH
 
 
-KINDS = [*[{}] * 6, {"priority": 1}, {"priority": -1}, {"tenant": "x"}, {"mutex": "m"}, {"needs": {"cpu": 2}}]
+KINDS = [{"priority": 1}, {"priority": -1}, {"tenant": "x"}, {"mutex": "m"}, {"needs": {"cpu": 2}}]
+KINDS += [{}, {}, {"task": "other"}] * 3
 
 
 @given(st.lists(st.sampled_from(KINDS), min_size=4, max_size=14))
 def test_the_engine_itself_would_place_the_listed_jobs_next_and_in_that_order(kinds):
-    desk = Desk(node("n", cpu=2), *like("ab"))
+    desk = Desk(node("n", tasks=("task", "other"), cpu=2), *like("ab"))
     listed = desk.end("a", *(job(str(number), **kind) for number, kind in enumerate(kinds)))
     running = "b"
     for successor in desk.lineup.lists.get(desk.heirs["b"], ()) if listed else ():
