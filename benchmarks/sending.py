@@ -36,6 +36,7 @@ def rows(folder: Path) -> Iterator[Row]:
             turns = [(_rate(theirs, CALLS), _rate(ours, CALLS)) for _ in range(TURNS)]
             for rates, side in zip((celery, delays), zip(*turns, strict=True), strict=True):
                 rates.append(statistics.harmonic_mean(side))
+        for _ in range(ROUNDS):
             bulks.append(_rate(in_bulk, BULK))
             wait_until_taken_in(cluster)
     yield Row("`delay()` calls a second", delays, peer="Celery", peers=celery, at_least=1)

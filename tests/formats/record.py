@@ -16,6 +16,8 @@ CONFIG = {
     "control_cost": {"slots": 1},
     "groups": {"ssd": {"match": {"disk": "ssd"}, "max_jobs": 9}},
 }
+# Large enough to be stored on a line of its own.
+LARGE_FACT = ["x" * 100] * 90
 CAPACITY = "cpu=8,memory=8GiB,disk=8GiB,gpu=2,slots=20"
 
 
@@ -72,7 +74,7 @@ def fill_with_more(cluster):
     ]
     run = client.submit_workflow("release", members, id="release-1")
     steps = [{"task": "echo"}, {"task": "hold", "args": ["step"], "max_attempts": 2}, {"task": "context"}]
-    client.submit_rollout("patch", steps, targets={"a": {"port": 1}, "b": {"port": 2}})
+    client.submit_rollout("patch", steps, targets={"a": {"port": 1}, "b": {"port": 2, "disks": LARGE_FACT}})
     service = {"task": "hold", "args": ["replica"], "replicas": 1, "promotion": {"count": 1, "ticket": "site"}}
     client.apply_service("db", **service)
     cluster.wait_for_journal("start", "step", count=2)
