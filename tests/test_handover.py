@@ -18,7 +18,7 @@ def offers(monkeypatch):
     """Return a function that runs a job on a clock of its own, and says whether it offered to hand over."""
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(handover, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    handovers = Handovers(SimpleNamespace(read=lambda: Usage(0, 0.0)))
+    handovers = Handovers(SimpleNamespace(read=lambda: Usage(0, 0.0)), worn_out=lambda: False)
 
     def run(task="t", body=0.0, hooks=0.0, next_token="next"):
         work = SimpleNamespace(next_token=next_token, claim=SimpleNamespace(job=SimpleNamespace(task=task)))

@@ -7,7 +7,7 @@ import pytest
 import allotment
 from allotment.store.scripts import FORMAT_VERSION
 from tests.formats.dump import load
-from tests.formats.record import CAPACITY
+from tests.formats.record import CAPACITY, LARGE_FACT
 from tests.harness import PATIENCE, wait_until
 
 
@@ -62,6 +62,7 @@ def test_so_do_its_workflows_rollouts_and_services(make_cluster, version):
     assert {"build": 3, "deploy": "deployed"}.items() <= run.result(PATIENCE).items()
     assert client.rollout("patch").result(PATIENCE)
     assert client.rollout("patch").info().state == "succeeded"
+    assert client.rollout("patch").facts("b") == {"port": 2, "disks": LARGE_FACT}
 
     def promoted_anew():
         return [each for each in client.service("db").info().replicas if each.promoted and each.id != old.id]

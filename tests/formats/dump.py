@@ -33,7 +33,9 @@ def dump(url):
         "zset": lambda key: dict(server.zrange(key, 0, -1, withscores=True)),
         "stream": server.xrange,
     }
-    kinds = {key: server.type(key).decode() for key in sorted(server.scan_iter("allotment:*"))}
+    # What expires by itself is a hint or a cache, and would never expire once loaded.
+    lasting = (key for key in sorted(server.scan_iter("allotment:*")) if server.pttl(key) == -1)
+    kinds = {key: server.type(key).decode() for key in lasting}
     lines = [json.dumps([_text(key), kind, _text(readers[kind](key))]) for key, kind in kinds.items()]
     return "\n".join(lines) + "\n"
 
