@@ -18,7 +18,7 @@ fi
 for conda in micromamba mamba conda; do
     if has "$conda"; then
         exec "$conda" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
-            kubernetes-server kubernetes-helm
+            kubernetes-server=1.34.3 kubernetes-helm=4.2.0
     fi
 done
 echo "the Kubernetes tests will skip: they need micromamba, mamba or conda to install kube-apiserver and helm" >&2

@@ -112,6 +112,28 @@ def test_a_preempted_celery_task_reaches_its_result_once(live, sender):
     assert result.get(PATIENCE) == 2
 
 
+def test_a_gang_is_preempted_whole_and_starts_again_whole(live):
+    gang = {"gang": {"key": "pair", "size": 2}, "preemptible": True}
+    members = [hold(live, "member", 2, **gang) for _ in range(2)]
+    live.wait_for_journal("start", "member", count=2)
+    urgent = hold(live, "pusher", priority=1)
+    live.wait_for_journal("start", "pusher")
+    assert [member.state for member in members] == ["waiting"] * 2
+    live.open_gate("member")
+    urgent.cancel()
+    assert [member.result(PATIENCE) for member in members] == [2, 2]
+
+
+def test_a_parent_takes_on_the_priority_of_a_job_that_waits_for_it(live):
+    hold(live, "blocker", 4)
+    live.wait_for_journal("start", "blocker")
+    earlier, parent = (live.client.submit("work", [label], needs={"cpu": 4}) for label in ("earlier", "parent"))
+    live.client.submit("echo", after=parent, priority=5)
+    live.open_gate("blocker")
+    earlier.result(PATIENCE)
+    assert parent.info().started_at < earlier.info().started_at
+
+
 def test_limits_and_quotas_come_from_a_file_and_why_names_them(live):
     text = "limits: {api: {concurrent: 1}, slow: {rate: 1/h}}\ntenants: {capped: {quota: {cpu: 1}}}"
     assert live.allot("apply", "-", input=text).returncode == 0

@@ -15,6 +15,7 @@ from allotment.scheduler.pods.news import MAX_DETAIL, Answer, Answered, Listed, 
 CALLERS = 4
 CALL_TIMEOUT = 30
 WATCH_SECONDS = 60  # A watch is renewed this often, which is how a silently dead connection is found.
+REOPEN_PAUSE = 0.25  # A proxy may end each watch at once.
 LIST_PAGE = 500
 LONGEST_PAUSE = 8.0
 # A pod is deleted only when it has no job left to drain. One that hangs must not hold its requests for the
@@ -134,7 +135,7 @@ class Link:
                 # Only now, so that an account that may list but not watch never looks healthy.
                 self._tell(Listed(pods))
                 pause = 0.5
-                while (renewed := self._follow(version)) and not self._closed.is_set():
+                while (renewed := self._follow(version)) and not self._closed.wait(REOPEN_PAUSE):
                     self._open_watch(version := renewed)
             except Exception as error:
                 self._tell(Outage(_describe(error)))
