@@ -203,6 +203,9 @@ class Engine:
             self._backlog.released(booking)
 
     def _on_succession(self, succession: Succession) -> None:
+        # It has the terms of the booking before it, which may have been for another task.
+        if job := self.waiting.get(succession.booking.job):
+            succession.booking.estimate = self._estimates.of(job)
         self._forget(succession.booking.job)
         self._release(succession.previous)
         self._book(succession.booking)
