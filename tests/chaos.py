@@ -106,15 +106,29 @@ class Faults:
         return [server.log_path.name for server in servers if server.process.poll() is not None]
 
 
-def send_canvases(cluster, jobs, rng):
+class Mix:
+    """Short jobs have one priority, so that nodes take them as successors."""
+
+    def __init__(self, seed, short):
+        self._random = random.Random(seed)
+        self._longest, self._priorities, self.batch = (0.002, 1, 500) if short else (0.3, 100, 100)
+
+    def seconds(self):
+        return self._random.uniform(0, self._longest)
+
+    def priority(self):
+        return self._random.randrange(self._priorities)
+
+
+def send_canvases(cluster, jobs, mix):
     """Return the last task id of each canvas. Priorities are random, so that canvases run throughout."""
     app = make_app(cluster.url)
     app.set_current()
     last_ids = []
     for number in range(jobs // CANVAS_JOBS):
-        options = OPTIONS | {"priority": rng.randrange(100)}
+        options = OPTIONS | {"priority": mix.priority()}
         steps = [
-            app.tasks["work"].si(f"canvas-{number}-{step}", rng.uniform(0, 0.3)).set(scheduling=options)
+            app.tasks["work"].si(f"canvas-{number}-{step}", mix.seconds()).set(scheduling=options)
             for step in range(CANVAS_JOBS)
         ]
         last_ids.append((chain(steps) if number % 2 else chord(steps[:-1], steps[-1]))().id)
@@ -122,18 +136,18 @@ def send_canvases(cluster, jobs, rng):
     return last_ids
 
 
-def send_plain_jobs(cluster, jobs, rng):
+def send_plain_jobs(cluster, jobs, mix):
     """Send while the faults strike, trying again under the same ids whenever Redis does not answer."""
-    for start in range(0, jobs, 100):
+    for start in range(0, jobs, mix.batch):
         batch = [
             {
                 "task": "work",
                 "id": f"job-{n}",
-                "args": [f"job-{n}", rng.uniform(0, 0.3)],
-                "priority": rng.randrange(100),
+                "args": [f"job-{n}", mix.seconds()],
+                "priority": mix.priority(),
             }
             | OPTIONS
-            for n in range(start, min(start + 100, jobs))
+            for n in range(start, min(start + mix.batch, jobs))
         ]
         wait_until(lambda: ask(cluster.client.submit_many, batch), "a submit")  # noqa: B023
         time.sleep(0.5)
@@ -183,16 +197,16 @@ def judge(cluster, faults, expected, last_ids):
     return figures | {"bodies run again": sum(len(runs) - 1 for runs in starts.values())}, violations
 
 
-def run(folder, jobs, seed):
-    rng, in_canvases = random.Random(seed), jobs // 5 // CANVAS_JOBS * CANVAS_JOBS
+def run(folder, jobs, seed, short=False):
+    mix, in_canvases = Mix(seed, short), jobs // 5 // CANVAS_JOBS * CANVAS_JOBS
     settings = {"node_lease": NODE_LEASE, "leader_lease": 3, "start_deadline": 2, "redis_timeout": 2, "kill_grace": 2}
     with Cluster(folder, redis_options=("--appendfsync", "always"), **settings) as cluster:
         faults, done, began = Faults(cluster, seed), threading.Event(), time.monotonic()
-        last_ids = send_canvases(cluster, in_canvases, rng)
+        last_ids = send_canvases(cluster, in_canvases, mix)
         striker = threading.Thread(target=faults.strike_until, args=[done])
         striker.start()
         try:
-            send_plain_jobs(cluster, jobs - in_canvases, rng)
+            send_plain_jobs(cluster, jobs - in_canvases, mix)
             ended, progress_at = 0, time.monotonic()
             while ended < jobs and time.monotonic() - progress_at < 120:
                 time.sleep(1)
@@ -212,10 +226,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--short", action="store_true", help="jobs of 2 ms or less, which nodes take as successors")
     parser.add_argument("--keep", type=Path, help="a new folder in which to keep the logs")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        figures, violations = run(options.keep or Path(scratch), options.jobs, options.seed)
+        figures, violations = run(options.keep or Path(scratch), options.jobs, options.seed, options.short)
     for name, value in (figures | violations).items():
         print(f"{name:45}{value:>8}")
     return int(any(violations.values()))
