@@ -17,7 +17,7 @@ from allotment.broker_config.local_redis import LocalRedis
 from allotment.broker_config.settings import Settings
 from allotment.model.config import Policy
 from allotment.model.payload import Blob
-from allotment.model.records import Booking, JobState, NodeState
+from allotment.model.records import Booking, JobEnded, JobState, NodeState
 from allotment.model.spec import TaskEntry
 from allotment.scheduler.engine import Engine
 from allotment.scheduler.queueing.line import precedence
@@ -30,6 +30,8 @@ from tests import builders
 
 LEASE = 3600
 NEVER = 10**11  # A time by which every delay is over.
+# A small hash keeps its order. A large one is in an order that each Redis draws at random, and no seed would fix a run.
+REDIS_OPTIONS = ("--appendonly", "no", "--hash-max-ziplist-value", "65536", "--hash-max-ziplist-entries", "4096")
 
 
 @dataclass
@@ -63,6 +65,10 @@ class Dispatcher:
 
     def catch_up(self):
         while events := self.term.read_events(0):
+            # The engine learns estimates from these, and the real ones depend on how fast the test runs.
+            for event in events:
+                if isinstance(event, JobEnded) and event.runtime is not None:
+                    event.runtime = 1.0
             self.successors.apply(events, NEVER)
             self.engine.apply(events)
 
@@ -395,13 +401,14 @@ BACKLOGGED |= {"submit": 0.1, "submit_member": 0, "submit_like_jobs": 1.2, "comm
 
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
-    with LocalRedis(tmp_path_factory.mktemp("simulation"), options=("--appendonly", "no")) as server:
+    with LocalRedis(tmp_path_factory.mktemp("simulation"), options=REDIS_OPTIONS) as server:
         yield server.url
 
 
 @pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(4, 40))])
 def test_invariants_hold_under_faults_and_the_cluster_then_converges(url, seed):
-    run_with_faults(World(url, seed), FAULTY)
+    world = run_with_faults(World(url, seed), FAULTY)
+    assert world.preemptions or seed >= 4, "the quick seeds must include a preemption"
 
 
 @pytest.mark.parametrize("seed", [114, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(115, 135))])
