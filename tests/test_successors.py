@@ -12,7 +12,7 @@ from allotment.broker_config.local_redis import LocalRedis
 from allotment.broker_config.settings import DispatcherSettings
 from allotment.model.config import Policy
 from allotment.model.payload import Blob
-from allotment.model.records import BookingReleased, JobState, NodeState, Succession
+from allotment.model.records import BookingReleased, JobEnded, JobState, NodeState, Succession
 from allotment.model.spec import TaskEntry
 from allotment.scheduler.gathering import FRUITLESS_ARRIVALS, Gathering
 from allotment.scheduler.leader import Leader
@@ -116,6 +116,16 @@ def test_tasks_share_a_list_only_if_the_same_nodes_have_them_and_they_use_no_gpu
     assert listed({"cpu": 1}, both) == ["c", "d", "e"]
     assert listed({"cpu": 1}, both, node("empty")) is None
     assert listed({"gpu": 1}, both) is None
+
+
+def test_a_successor_is_expected_to_take_as_long_as_its_own_task_does():
+    runtimes = {"quick": 0.01, "slow": 600.0}
+    runs = [JobEnded("past", JobState.SUCCEEDED, task=task, runtime=runtimes[task]) for task in [*runtimes] * 3]
+    backlog = [job(name, task="slow" if name == "c" else "quick") for name in "abc"]
+    desk = Desk(node("n", tasks=("quick", "slow"), cpu=1), *runs, *backlog)
+    assert desk.end("a") == ["c"]
+    desk.pass_on("b", "c")
+    assert desk.booking("c").estimate == runtimes["slow"]
 
 
 def test_a_list_stops_where_a_job_of_another_shape_comes_first():
@@ -261,7 +271,8 @@ def test_a_node_takes_successors_in_order_and_the_leader_follows(scene):
     assert [scene.finish(), scene.finish()] == ["c", "d"]
     scene.leader.step(0)
     assert not scene.leader.engine.waiting
-    assert list(scene.leader.engine.ledger.bookings.values()) == [scene.booking]
+    (booked,) = scene.leader.engine.ledger.bookings.values()
+    assert replace(booked, estimate=None) == scene.booking
     assert scene.finish() is None
 
 
