@@ -81,6 +81,7 @@ class Engine:
         self.waiting = self._backlog.jobs
         self.lines = self._queues.lines
         self.allowed = self._chooser.allowed
+        self.estimate_of = self._estimates.of
         self._handlers: dict[type[Event], Callable[[Any], None]] = {
             WaitingJob: self._on_waiting,
             JobEnded: self._on_ended,
@@ -203,9 +204,6 @@ class Engine:
             self._backlog.released(booking)
 
     def _on_succession(self, succession: Succession) -> None:
-        # It has the terms of the booking before it, which may have been for another task.
-        if job := self.waiting.get(succession.booking.job):
-            succession.booking.estimate = self._estimates.of(job)
         self._forget(succession.booking.job)
         self._release(succession.previous)
         self._book(succession.booking)

@@ -125,7 +125,8 @@ class Successors:
         firsts = [jobs[0] for jobs in lists.values()]
         lowest = min(map(precedence, firsts), default=0)
         tenants = {job.spec.tenant for job in firsts}
-        return Lineup(lists, expires_at, lowest, tenants.pop() if len(tenants) == 1 else "")
+        tenant = tenants.pop() if len(tenants) == 1 else ""
+        return Lineup(lists, expires_at, lowest, tenant, self._engine.estimate_of)
 
     def _name(self, job: WaitingJob) -> str | None:
         """Jobs of one list, if they may be in any, are open to the same nodes and have bookings with the same terms."""

@@ -118,16 +118,6 @@ def test_tasks_share_a_list_only_if_the_same_nodes_have_them_and_they_use_no_gpu
     assert listed({"gpu": 1}, both) is None
 
 
-def test_a_successor_is_expected_to_take_as_long_as_its_own_task_does():
-    runtimes = {"quick": 0.01, "slow": 600.0}
-    runs = [JobEnded("past", JobState.SUCCEEDED, task=task, runtime=runtimes[task]) for task in [*runtimes] * 3]
-    backlog = [job(name, task="slow" if name == "c" else "quick") for name in "abc"]
-    desk = Desk(node("n", tasks=("quick", "slow"), cpu=1), *runs, *backlog)
-    assert desk.end("a") == ["c"]
-    desk.pass_on("b", "c")
-    assert desk.booking("c").estimate == runtimes["slow"]
-
-
 def test_a_list_stops_where_a_job_of_another_shape_comes_first():
     assert Desk(node("n", cpu=2), *like("abcd"), job("big", {"cpu": 2}), job("e")).end("a") == ["d"]
 
@@ -271,9 +261,17 @@ def test_a_node_takes_successors_in_order_and_the_leader_follows(scene):
     assert [scene.finish(), scene.finish()] == ["c", "d"]
     scene.leader.step(0)
     assert not scene.leader.engine.waiting
-    (booked,) = scene.leader.engine.ledger.bookings.values()
-    assert replace(booked, estimate=None) == scene.booking
+    assert list(scene.leader.engine.ledger.bookings.values()) == [scene.booking]
     assert scene.finish() is None
+
+
+def test_a_successor_is_booked_with_the_estimate_that_its_own_task_has(scene):
+    scene.leader.engine.apply([JobEnded("past", JobState.SUCCEEDED, task="task", runtime=600.0)] * 3)
+    lineup = scene.leader._successors
+    lineup._wanted = set(lineup._lists)
+    scene.leader.step(0)
+    assert scene.booking.estimate is None
+    assert (scene.finish(), scene.booking.estimate) == ("c", 600.0)
 
 
 VOIDING = {

@@ -202,21 +202,21 @@ class Booking:
 
     @property
     def terms(self) -> str:
-        """All that is booked, as one text. Scripts and nodes pass it on whole."""
-        return canonical({"needs": self.needs} | {name: value for name in _TERMS if (value := getattr(self, name))})
+        """All that is booked, as one text. A successor gets it whole, but for the times, which come last."""
+        kept = canonical({"needs": self.needs} | {name: value for name in _TERMS if (value := getattr(self, name))})
+        return f'{kept[:-1]},"placed_at":{canonical(self.placed_at)},"estimate":{canonical(self.estimate)}}}'
 
     @classmethod
     def from_terms(cls, booking_id: str, node: str, job: str, terms: str) -> Self:
         fields = json.loads(terms)
-        if "mutex" in fields:
-            fields["holds"] = [fields.pop("mutex")]
         for name in ("gpus", "holds", "limits"):
             fields[name] = tuple(fields.get(name, ()))
         fields["topology"] = tuple(TopologyRule(*rule) for rule in fields.get("topology", ()))
         return cls(booking_id, node, job, **fields)
 
 
-_TERMS = tuple(name for name in Booking.__dataclass_fields__ if name not in ("id", "node", "job", "needs"))
+_APART = "id", "node", "job", "needs", "placed_at", "estimate"
+_TERMS = tuple(name for name in Booking.__dataclass_fields__ if name not in _APART)
 
 
 class Choice(NamedTuple):

@@ -3,7 +3,7 @@
 import math
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
@@ -35,6 +35,7 @@ class Lineup:
     expires_at: float
     precedence: int
     tenant: str
+    estimate_of: Callable[[WaitingJob], float | None]
 
 
 class Candidate:
@@ -129,8 +130,11 @@ class Term(Feed):
 
 
 def _lineup_fields(lineup: Lineup, seen: int) -> dict[str, Any]:
+    def entry(job: WaitingJob) -> str:
+        return f"{job.version}:{lineup.estimate_of(job) or 'null'}:{job.id}"
+
     return {
-        "lists": {name: [f"{job.version}:{job.id}" for job in listed] for name, listed in lineup.lists.items()},
+        "lists": {name: [entry(job) for job in listed] for name, listed in lineup.lists.items()},
         "seen": seen,
         "expires_at": str(milliseconds(max(lineup.expires_at, 0))),
         "precedence": lineup.precedence,

@@ -1,7 +1,7 @@
 -- Lists of waiting jobs to which a node may pass a booking's room, with no trip through the dispatcher.
 -- The hash `succession` has what all lists share: the leader's `term`, the last event that it had `seen`, and the
 -- lowest `precedence` in any list with its `tenant`. `generation` is the last event that could outrank them; see emit.
--- A list has VERSION:ID for each job, and serves the bookings whose `heirs` is its name. All expire together.
+-- A list has VERSION:ESTIMATE:ID for each job, and serves the bookings whose `heirs` is its name. All expire together.
 -- @include nodes
 
 -- Replaces every list. `lineup` has seen, expires_at, precedence, tenant and lists (name: entries).
@@ -25,7 +25,7 @@ local function line_up(lineup)
   redis.call('PEXPIREAT', key('succession'), lineup.expires_at)
 end
 
--- Takes the first job that still waits as it did when it was listed, if the lists are in force.
+-- Takes the first job that still waits as it did when it was listed, with its estimate, if the lists are in force.
 local function take_successor(list)
   local term, seen, generation = unpack(redis.call('HMGET', key('succession'), 'term', 'seen', 'generation'))
   if not term or tonumber(generation) > tonumber(seen) then return nil end
@@ -33,20 +33,22 @@ local function take_successor(list)
   while true do
     local entry = redis.call('LPOP', key('successors', list))
     if not entry then return nil end
-    local version, id = entry:match('^(%d+):(.*)$')
+    local version, estimate, id = entry:match('^(%d+):([^:]+):(.*)$')
     local job = read_job(id)
-    if job and job.state == 'waiting' and job.version == version then return job end
+    if job and job.state == 'waiting' and job.version == version then return job, estimate end
   end
 end
 
 -- Starts a successor in the room of the booking `id`, whose job has ended. The new booking's id is the token of the
 -- attempt that it follows, so that a node that missed the answer can find it. Events: succession.
 local function pass_on(id, booking, ended, token)
-  local job = booking.heirs and take_successor(booking.heirs)
+  if not booking.heirs then return nil end
+  local job, estimate = take_successor(booking.heirs)
   if not job then return nil end
   local node, new_id, choice = ended.node, ended.committed, ended.choice
   -- The match is greedy, since a resource may have the same name, and the needs come earlier.
-  local terms = booking.terms:gsub('^(.*"placed_at":)[^,}]+', '%1' .. clock[1] .. '.' .. now_text:sub(-3))
+  local kept = booking.terms:match('^(.*"placed_at":)')
+  local terms = kept .. clock[1] .. '.' .. now_text:sub(-3) .. ',"estimate":' .. estimate .. '}'
   if not choice:find('^%["succession"') then
     choice = cjson.encode({'succession', cjson.null, cjson.null, cjson.decode(choice)[4]})
   end
