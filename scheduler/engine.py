@@ -45,7 +45,7 @@ __all__ = ["MAX_PLAN_ITEMS", "PLACING_TIME", "Engine", "Plan"]
 # A plan is committed by one script, which holds up all of Redis.
 MAX_PLAN_ITEMS = 500
 # The rest of a cycle's 50 ms is for the job in hand, and for bringing the reservations up to date.
-PLACING_TIME = 0.035
+PLACING_TIME = 0.03
 
 
 class Engine:

@@ -23,6 +23,14 @@ def test_submit_uses_the_needs_that_the_task_declares(client):
     assert not job.cancel()
 
 
+def test_a_task_sees_a_request_like_celerys_own(client):
+    job = client.submit("request", ["é", 1], {"long": "x" * 5000})
+    request = job.result(PATIENCE)
+    assert (request["id"], request["root_id"], request["argsrepr"]) == (job.id, job.id, "('é', 1)")
+    assert request["kwargsrepr"].startswith("{'long': 'xxx")
+    assert len(request["kwargsrepr"]) < 1100
+
+
 def test_map_and_as_completed(client):
     jobs = client.map("add", range(30), range(30))
     assert set(allotment.as_completed(jobs, PATIENCE)) == set(jobs)

@@ -99,10 +99,7 @@ def test_checking_each_kind_once_accepts_and_refuses_what_checking_each_request_
     for job, like, request in zip(bulk.independent_jobs(store, requests), expected, checked, strict=True):
         assert (job.spec, job.options, job.name) == (like.spec, like.options, like.name)
         assert job.id == (request.id or str(uuid.UUID(job.id, version=4)))
-        message = Blob.from_bytes(job.payload)
-        assert message.head["headers"]["id"] == message.head["properties"]["correlation_id"] == job.id
-        assert kombu_json.loads(message.body)[:2] == [request.args, request.kwargs]
-        assert len(message.head["headers"]["argsrepr"]) < 1100
+        assert kombu_json.loads(Blob.from_bytes(job.payload).body)[:2] == [request.args, request.kwargs]
 
 
 def test_plain_jobs_are_stored_and_announced_as_the_general_script_does_it(shared, monkeypatch):

@@ -129,7 +129,7 @@ class Attempt:
         try:
             work = Work(claim, command=payload.head["command"]) if self.task == COMMAND else None
             if work is None:
-                request = build_request(consumer, self.task, payload, claim.job.task_id)
+                request = build_request(consumer, claim.job, payload)
                 request.delivery_info["redelivered"] = claim.job.attempt > 1
                 if request.revoked():
                     self.end(Cause(request.revocation or "revoked", "it had not started", state=JobState.CANCELLED))

@@ -68,7 +68,7 @@ class Chores:
         job = chore.job
         try:
             with self._no_fork:
-                request = build_request(self._consumer, job.task, chore.payload, job.task_id)
+                request = build_request(self._consumer, job, chore.payload)
             spec = resolve(job.options, self._adoption.entry(request.task), request.args, request.kwargs)
         except Exception as error:  # Each serializer has errors of its own.
             insist(partial(self._membership.resolve, job.id, error=str(error)))
@@ -80,7 +80,7 @@ class Chores:
         with self._no_fork:
             backend = self._adoption.app.tasks[job.task].backend
             try:
-                request = build_request(self._consumer, job.task, chore.payload, job.task_id)
+                request = build_request(self._consumer, job, chore.payload)
                 settling = Settling(self._adoption, job, backend, request._context)
                 settling.run(_final_write(chore, request), chore.outcome, again=True)
                 request.forget()

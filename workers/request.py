@@ -10,6 +10,7 @@ from celery.backends.rpc import RPCBackend
 from celery.exceptions import Ignore, Reject, Retry
 from celery.platforms import signals as signal_names
 from celery.utils.imports import symbol_by_name
+from celery.utils.saferepr import saferepr
 from celery.utils.serialization import get_pickled_exception
 from celery.worker import state as worker_state
 from celery.worker.request import Request
@@ -19,8 +20,11 @@ from kombu.exceptions import DecodeError
 from kombu.serialization import prepare_accept_content
 from kombu.utils.encoding import safe_repr
 
-from allotment.model.payload import Blob
+from allotment.model.payload import JSON, Blob
 from allotment.model.spec import JobSpec
+from allotment.store.attempts import JobRecord
+
+MAX_REPR = 1024
 
 
 class NodeRequest(Request):  # type: ignore[misc]
@@ -112,29 +116,44 @@ def _fixed_settings(app: Any) -> tuple[str, Any, bool]:
     return app.conf.task_default_queue, prepare_accept_content(app.conf.accept_content), app.uses_utc_timezone()
 
 
-def build_request(consumer: Any, task_name: str, payload: Blob, task_id: str = "") -> NodeRequest:
+def _client_message(job: JobRecord, payload: Blob, **routing: Any) -> Any:
+    """A Client stores no more than the arguments and its origin."""
+    properties = {"correlation_id": job.task_id, "reply_to": ""}
+    message = Message(payload.body, content_type=JSON, content_encoding="utf-8", properties=properties, **routing)
+    args, kwargs, _ = message.payload
+    message.headers = {
+        "lang": "py",
+        "task": job.task,
+        "id": job.task_id,
+        "root_id": job.task_id,
+        "retries": 0,
+        "origin": payload.head["origin"],
+        "argsrepr": saferepr(tuple(args), MAX_REPR),
+        "kwargsrepr": saferepr(kwargs, MAX_REPR),
+    }
+    return message
+
+
+def build_request(consumer: Any, job: JobRecord, payload: Blob) -> NodeRequest:
     """Decode a job's message under the app's accept_content. Raises whatever its serializer raises."""
     app, head = consumer.app, payload.head
     if "unreadable" in head:
         raise DecodeError(head["unreadable"])
-    task, (default_queue, accept, utc) = app.tasks[task_name], _fixed_settings(app)
-    message = Message(
-        body=payload.body,
-        content_type=head["content_type"],
-        content_encoding=head["content_encoding"],
-        headers=dict(head["headers"]),
-        properties=head["properties"],
-        # The queue that the sender meant, and not the node's, since a retry is routed by it.
-        delivery_info={
-            "exchange": head.get("exchange", ""),
-            "routing_key": head.get("routing_key", default_queue),
-        },
-        accept=accept,
-    )
-    # A payload that several jobs share has a blank id.
-    if message.headers.get("id") == "":
-        message.headers.update(id=task_id, root_id=task_id)
-        message.properties["correlation_id"] = task_id
+    task, (default_queue, accept, utc) = app.tasks[job.task], _fixed_settings(app)
+    # The queue that the sender meant, and not the node's, since a retry is routed by it.
+    delivery_info = {"exchange": head.get("exchange", ""), "routing_key": head.get("routing_key", default_queue)}
+    if "headers" in head:
+        message = Message(
+            body=payload.body,
+            content_type=head["content_type"],
+            content_encoding=head["content_encoding"],
+            headers=dict(head["headers"]),
+            properties=head["properties"],
+            delivery_info=delivery_info,
+            accept=accept,
+        )
+    else:
+        message = _client_message(job, payload, delivery_info=delivery_info, accept=accept)
     if message.errors:
         message._reraise_error()
     if isinstance(task.backend, RPCBackend) and not message.properties.get("reply_to"):

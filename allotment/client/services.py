@@ -161,7 +161,7 @@ def new_services(
 
 def _new_service(definition: ServiceDefinition) -> services.NewService:
     request = JobRequest(**{name: getattr(definition, name) for name in ("task", "args", "kwargs", "command")})
-    template = new_job(services.REPLICA_ID, request, None)
+    template = new_job("", request, None)
     if (size := len(template.payload) + len(definition.duties())) > MAX_MESSAGE:
         raise InvalidInput(
             f"its arguments and commands take {format_size(size)}, over the limit of {format_size(MAX_MESSAGE)}; "

@@ -17,8 +17,6 @@ from allotment.store.clock import seconds_in
 from allotment.store.connection import Store, without_none
 
 READ_BATCH = 50
-# Stands for the task id in a stored message, until a replica's own takes its place.
-REPLICA_ID = "<replica>"
 
 
 @dataclass(frozen=True, slots=True)

@@ -53,8 +53,9 @@ def make_app(url, conf=None, **install):
         return allotment.current().model_dump()
 
     @task(bind=True)
-    def request(self):
-        return {name: getattr(self.request, name) for name in ("id", "eta", "headers", "delivery_info", "hostname")}
+    def request(self, *args, **kwargs):
+        names = ("id", "root_id", "eta", "headers", "delivery_info", "hostname", "argsrepr", "kwargsrepr")
+        return {name: getattr(self.request, name) for name in names}
 
     @task()
     def work(label, seconds=0):

@@ -37,13 +37,10 @@ for _, new in ipairs(input.start) do
   if not job_exists(new.id) then
     local payload, context = unpack(
       redis.call('HMGET', key('revisions', name), input.revision, input.revision .. ':context'))
-    -- The message was stored with a stand-in for its task id.
-    local head_ends = payload:find('\n', 1, true)
-    local head = payload:sub(1, head_ends):gsub('"<replica>"', '"' .. new.id .. '"')
     add_job({
       id = new.id, task_id = new.id, task = input.task, name = name, spec = new.spec, options = '{}',
       not_before = new.not_before, owner = 'service:' .. name, context = context,
-    }, head .. payload:sub(head_ends + 1))
+    }, payload)
     write_replica(name, new.id, {node = new.node, revision = input.revision, created_at = now})
   end
 end

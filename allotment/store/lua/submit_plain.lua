@@ -19,7 +19,7 @@ if waiting + count + input.to_come > input.max_backlog then return {'backlog', w
 local refusal = memory_refusal(new_bytes)
 if refusal then return refusal end
 
-local active, known, place = {}, {}, 0
+local active, known, blobs, place = {}, {}, {}, 0
 for _, run in ipairs(input.runs) do
   local ready_at = run.not_before and run.not_before > now and string.format('%d', run.not_before) or now_text
   local expires_at = run.expires_at and string.format('%d', run.expires_at)
@@ -34,13 +34,14 @@ for _, run in ipairs(input.runs) do
       'ready_at', ready_at, 'order', order, 'version', order)
     if expires_at then call('HSET', record, 'expires_at', expires_at) end
     if run.names and run.names[i] then call('HSET', record, 'name', run.names[i]) end
-    call('SET', BLOB .. id, blob(place))
     call('RPUSH', TASK .. task_id, id)
+    blobs[2 * place - 1], blobs[2 * place] = BLOB .. id, blob(place)
     active[2 * place - 1], active[2 * place] = order, id
     known[#known + 1], known[#known + 2] = '0', id
     if task_id ~= id then known[#known + 1], known[#known + 2] = '0', task_id end
   end
 end
+call('MSET', unpack(blobs))
 call('ZADD', key('active'), unpack(active))
 call('ZADD', key('ids'), unpack(known))
 call('HINCRBY', key('counts'), 'waiting', string.format('%d', count))
