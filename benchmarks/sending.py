@@ -29,7 +29,7 @@ def rows(folder: Path) -> Iterator[Row]:
         def in_bulk(count: int) -> None:
             cluster.client.submit_many({"task": TASK, "args": [number]} for number in range(count))
 
-        celery, delays, bulks = [], [], []
+        celery, delays, beside_bulks, bulks = [], [], [], []
         for send in (theirs, ours, in_bulk):
             send(100)
         for _ in range(ROUNDS):
@@ -37,10 +37,11 @@ def rows(folder: Path) -> Iterator[Row]:
             for rates, side in zip((celery, delays), zip(*turns, strict=True), strict=True):
                 rates.append(statistics.harmonic_mean(side))
         for _ in range(ROUNDS):
+            beside_bulks.append(_rate(theirs, TURNS * CALLS))
             bulks.append(_rate(in_bulk, BULK))
             wait_until_taken_in(cluster)
     yield Row("`delay()` calls a second", delays, peer="Celery", peers=celery, at_least=1)
-    yield Row("`submit_many` jobs a second", bulks, peer="Celery's `delay()`", peers=celery, at_least=10)
+    yield Row("`submit_many` jobs a second", bulks, peer="Celery's `delay()`", peers=beside_bulks, at_least=10)
 
 
 def wait_until_taken_in(cluster: Cluster) -> None:

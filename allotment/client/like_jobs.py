@@ -1,7 +1,7 @@
 """Jobs that differ only in id, name and arguments. What they share is checked and written out once."""
 
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from kombu.utils.json import JSONEncoder
@@ -13,7 +13,7 @@ from allotment.model.request import JobRequest, layer_of
 from allotment.model.spec import Resolver, SenderOptions, TaskEntry
 from allotment.store.submission import NewJob
 
-_to_json = JSONEncoder(separators=(",", ":")).encode
+_to_json: Callable[[object], str] = JSONEncoder(separators=(",", ":")).encode
 
 
 class LikeJobs:
