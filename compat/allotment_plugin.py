@@ -10,6 +10,7 @@ import allotment
 from allotment.broker_config.names import node_queue
 from allotment.broker_config.settings import NodeSettings, load_settings
 from allotment.workers.node import prepare_node
+from tests.harness import wait_until
 
 NODE = "compat"
 
@@ -27,12 +28,19 @@ def celery_worker_parameters() -> dict[str, Any]:
     return {"WorkController": _make_node}
 
 
+class _Node(TestWorkController):
+    def ensure_started(self) -> None:
+        """Upstream sends from another thread of this process, and a child forked meanwhile would inherit its locks."""
+        super().ensure_started()
+        wait_until(lambda: any(child.ready for child in list(self.pool.children)), "the node's first process")
+
+
 def _make_node(app: Any, pool: str, **options: Any) -> TestWorkController:
     """Takes the place of upstream's worker class. `pool` is dropped, as it would outrank the node's own."""
     # One job at a time, like upstream's worker: some cases fill it to keep a task waiting.
     settings = load_settings(NodeSettings, app, name=NODE, capacity="cpu=1,memory=1GiB", processes=1)
     options |= prepare_node(app, settings)
-    worker = TestWorkController(app=app, **options)
+    worker = _Node(app=app, **options)
     # Upstream fails any case whose app lists a second queue. The node still consumes it, as it was selected.
     del app.amqp.queues[node_queue(settings.namespace, NODE)]
     return worker
