@@ -40,8 +40,6 @@ from allotment.scheduler.reserving.reservations import Reservations
 from allotment.scheduler.runs import Runs
 from allotment.scheduler.seating import Seating
 
-__all__ = ["MAX_PLAN_ITEMS", "PLACING_TIME", "Engine", "Plan"]
-
 # A plan is committed by one script, which holds up all of Redis.
 MAX_PLAN_ITEMS = 500
 # The rest of a cycle's 50 ms is for the job in hand, and for bringing the reservations up to date.

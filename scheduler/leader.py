@@ -24,8 +24,9 @@ from allotment.scheduler.controllers.base import Context, Controller
 from allotment.scheduler.controllers.pods import ContainerGroups
 from allotment.scheduler.controllers.rollouts.controller import RolloutController
 from allotment.scheduler.controllers.services import ServiceController
-from allotment.scheduler.engine import MAX_PLAN_ITEMS, PLACING_TIME, Engine, Plan
+from allotment.scheduler.engine import MAX_PLAN_ITEMS, PLACING_TIME, Engine
 from allotment.scheduler.gathering import Gathering
+from allotment.scheduler.placer import Plan
 from allotment.scheduler.publisher import Publisher
 from allotment.scheduler.queueing.timers import Timers
 from allotment.scheduler.successors import Successors

@@ -31,12 +31,8 @@ class Seating:
         self._keep_alive = keep_alive
 
     def book(self, job: WaitingJob, offer: Offer, now: float) -> Booking:
-        """Return the best booking that an offer gives a job of no gang. It is not yet in the ledger."""
-        if "gpu" in job.spec.needs or self._ledger.control_cost:
-            return self._dated(job, bookings_for(self._ledger, job, offer, self._new_booking_id())[0], now)
-        booking = Booking.of(job, self._new_booking_id(), offer.room.name)
-        booking.oversize, booking.placed_at, booking.estimate = offer.oversize, now, self._estimates.of(job)
-        return booking
+        """Return the best booking that an offer gives, which is not yet in the ledger."""
+        return self._dated(job, bookings_for(self._ledger, job, offer, self._new_booking_id())[0], now)
 
     def find(self, jobs: Sequence[WaitingJob], ahead: Sequence[Reservation], now: float) -> Solution | None:
         """The ledger is left as it was."""

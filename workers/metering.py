@@ -93,11 +93,7 @@ class OwnMeter:
         # Reading /proc is a tenth of a no-op job, and a process grows only by page faults.
         if faults != self._faults or self._measured_at - self._sized_at > FRESH_FOR:
             info = self._process.memory_info()
-            self._faults, self._sized_at, self._rss, self._memory = (
-                faults,
-                self._measured_at,
-                info.rss,
-                _anonymous(info),
-            )
+            self._faults, self._sized_at = faults, self._measured_at
+            self._rss, self._memory = info.rss, _anonymous(info)
         self.peak = own.ru_maxrss * _MAXRSS_UNIT
         self.footprint: Footprint = self._memory, own.ru_utime + own.ru_stime + children.ru_utime + children.ru_stime

@@ -1,19 +1,15 @@
 """Jobs that differ only in id, name and arguments. What they share is checked and written out once."""
 
 import socket
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kombu.utils.json import JSONEncoder
-
 from allotment.model.errors import InvalidInput
-from allotment.model.payload import Blob
+from allotment.model.payload import Blob, encode
 from allotment.model.records import COMMAND
 from allotment.model.request import JobRequest, layer_of
 from allotment.model.spec import Resolver, SenderOptions, TaskEntry
 from allotment.store.submission import NewJob
-
-_to_json: Callable[[object], str] = JSONEncoder(separators=(",", ":")).encode
 
 
 class LikeJobs:
@@ -35,6 +31,6 @@ class LikeJobs:
     def _message(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bytes:
         """The body is that of Celery's protocol 2. The node makes the headers, as it has all that they would say."""
         try:
-            return self._head + _to_json([args, kwargs, {}]).encode()
+            return self._head + encode([args, kwargs, {}]).encode()
         except (TypeError, ValueError, RecursionError) as error:
             raise InvalidInput(f"the arguments cannot be sent as JSON: {error}") from None

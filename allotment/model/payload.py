@@ -1,5 +1,6 @@
 """The blobs that senders and nodes exchange. The dispatcher never loads one."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -8,7 +9,8 @@ from kombu.utils import json
 from pydantic_core import from_json
 
 JSON = "application/json"
-_encode = json.JSONEncoder().encode
+# With the types that Celery adds to JSON. `decode` reads it back.
+encode: Callable[[object], str] = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def decode(text: bytes) -> Any:
@@ -27,8 +29,7 @@ class Blob:
     body: bytes = b""
 
     def to_bytes(self) -> bytes:
-        head: str = _encode(self.head)
-        return head.encode() + b"\n" + self.body
+        return encode(self.head).encode() + b"\n" + self.body
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:

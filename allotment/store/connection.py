@@ -66,6 +66,7 @@ class Store:
     def run(self, script: str, fields: dict[str, Any], blobs: Sequence[bytes] = ()) -> Any:
         # Lua's JSON parser refuses the escapes of lone surrogates, which an error's text may hold.
         encoded = _to_json(without_none(fields)).encode(errors="replace")
+        # What `redis` does, without a context manager on the path of every `delay`.
         try:
             if not self._checked:
                 self._check_server()
@@ -74,7 +75,7 @@ class Store:
             raise self._failed(error) from None
 
     def command(self, *words: str) -> Any:
-        """Return the bare answer to a read, at a third of the cost of redis-py's client."""
+        """Return the bare answer to a read, with less work than redis-py's client does."""
         with self.redis():
             return self._scripts.command(*map(str.encode, words))
 

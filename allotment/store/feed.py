@@ -61,8 +61,7 @@ class Feed:
         events: list[Event] = []
         while self._fetched and len(events) < enough:
             entry_id, words = self._fetched.popleft()
-            texts = map(bytes.decode, words)
-            fields = dict(zip(texts, texts, strict=True))
+            fields = decoding.fields_of(words)
             held = decoding.events(self._position + 1, fields)
             self._position += len(held)
             if int(entry_id.partition(b"-")[0]) != self._position:

@@ -27,7 +27,7 @@ class ShapeLine(Line):
     __slots__ = ("listed", "name", "parked", "reason", "tenant")
 
     def __init__(self, name: LineName, job: WaitingJob) -> None:
-        Line.__init__(self, job)
+        super().__init__(job)
         self.name = name
         self.tenant = job.spec.tenant
         self.parked: Until | None = None
@@ -76,7 +76,7 @@ class ShapeQueues:
         return self.lines.get(self._name(job))
 
     def add(self, job: WaitingJob) -> None:
-        name = self._name(job) if self._alone else line_name(job)
+        name = self._name(job)
         if (line := self.lines.get(name)) is None:
             line = self.lines[name] = ShapeLine(name, job)
             self.tenants[line.tenant] = self.tenants.get(line.tenant, 0) + 1

@@ -5,13 +5,11 @@ one can be decoded without the rest. Later lines replace earlier ones' facts, bu
 """
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from kombu.utils import json as celery_json
-
 from allotment.model.errors import InvalidInput
-from allotment.model.payload import decode
+from allotment.model.payload import decode, encode
 from allotment.model.quantities import format_size
 from allotment.model.rollouts.lazy_facts import LazyFacts, UndecodedFact
 
@@ -19,8 +17,6 @@ from allotment.model.rollouts.lazy_facts import LazyFacts, UndecodedFact
 LEAST_DEFERRED = 8 * 1024
 SHORTEST_LINE = 128
 _NESTED = dict, list, tuple
-
-_encode: Callable[[object], str] = celery_json.JSONEncoder(separators=(",", ":")).encode
 
 
 def digest(data: bytes) -> str:
@@ -42,12 +38,12 @@ def encode_facts(facts: object, limit: int, used: int = 0) -> bytes:
 
 def _as_lines(facts: dict[Any, Any]) -> str:
     """Text, numbers and short values stay in the first line, since decoding one costs no more than putting it off."""
-    nested = ((name, _encode(value)) for name, value in facts.items() if isinstance(value, _NESTED))
+    nested = ((name, encode(value)) for name, value in facts.items() if isinstance(value, _NESTED))
     apart = {name: text for name, text in nested if len(text) >= SHORTEST_LINE}
     # JSON turns other names into text, which may make two of them equal.
     if sum(map(len, apart.values())) < LEAST_DEFERRED or not all(isinstance(name, str) for name in facts):
-        return _encode(facts)
-    return "\n".join([_encode(facts | dict.fromkeys(apart)), _encode(list(apart)), *apart.values()])
+        return encode(facts)
+    return "\n".join([encode(facts | dict.fromkeys(apart)), encode(list(apart)), *apart.values()])
 
 
 def join_layers(layers: Iterable[bytes]) -> bytes:
