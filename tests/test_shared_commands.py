@@ -42,6 +42,10 @@ def test_a_workflows_name_comes_before_the_start_of_a_rollouts_id(live):
     held_rollout(live, "other", id="db-17")
     workflow = held_workflow(live, "db")
     assert (rollout_named(live.client._store, "db"), job_named(live.client._store, "db")) == (None, workflow.id)
+    held_rollout(live, "another", id="db-18")
+    assert rollout_named(live.client._store, "db") is None
+    with pytest.raises(ValueError, match="several rollouts"):
+        rollout_named(live.client._store, "db-1")
 
 
 def test_a_step_is_found_by_its_name_and_is_retried_only_with_its_rollout(live):

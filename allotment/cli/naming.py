@@ -58,7 +58,13 @@ def rollout_named(store: Store, text: str) -> str | None:
 
     A whole id comes before a name, and a name before the start of an id. Of two with one name, the unfinished is meant.
     """
-    if (rollout_id := _rollout_or_none(store, text)) is None or rollout_id == text:
+    try:
+        rollout_id = _rollout_or_none(store, text)
+    except InvalidInput:
+        if any(each.fields["name"] == text for each in records.live(store)) or not jobs.run_named(store, text):
+            raise
+        return None
+    if rollout_id is None or rollout_id == text:
         return rollout_id
     rollout = records.read(store, rollout_id)
     names_rollout = rollout.fields["name"] == text

@@ -54,7 +54,7 @@ def complete_id(store: Store, prefix: str) -> str:
     with store.redis() as client:
         found = client.zrangebylex(store.key("ids"), b"[" + start, b"(" + start + b"\xff", 0, 5) if prefix else []
     matches: list[str] = [match.decode() for match in found]
-    if prefix not in matches and (run_id := _run_named(store, prefix)):
+    if prefix not in matches and (run_id := run_named(store, prefix)):
         return run_id
     if not matches:
         if "/" not in prefix:
@@ -66,7 +66,7 @@ def complete_id(store: Store, prefix: str) -> str:
     return matches[0]
 
 
-def _run_named(store: Store, name: str) -> str | None:
+def run_named(store: Store, name: str) -> str | None:
     """A workflow's name means its one unfinished run, or else the latest."""
     with store.redis() as client:
         runs = store.key("runs", name).encode(errors="replace")
