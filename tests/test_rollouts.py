@@ -79,6 +79,8 @@ def test_facts_are_stored_once_and_leave_redis_only_for_a_step_that_reads_them(r
         after = server.info()
         return [(after[name] - before[name]) // size for name in ("total_net_input_bytes", "total_net_output_bytes")]
 
+    # A script's first call is sent twice, since Redis has yet to load it.
+    traffic(mark("warm-up"))
     assert traffic(mark("unread")) == [1, 0]
     assert traffic({"command": ["test", "-s", "{facts_file}"], "run_once": True}) == [1, 2]
 
