@@ -5,6 +5,7 @@ from typing import Any
 
 from celery.app.defaults import DEFAULTS
 
+from allotment.broker_config.console_settings import ConsoleSettings
 from allotment.broker_config.settings import SHARED_POOLS, DispatcherSettings, NodeSettings
 from allotment.celery_glue.internals.prefork import configured_pool
 from allotment.cli.doctor.findings import Finding, note, problem
@@ -29,7 +30,6 @@ _DIFFERENCES = {
     "worker_eta_task_limit": ("is ignored, as delayed jobs wait in Redis", "bound them with allotment_max_backlog"),
     "worker_pool_putlocks": _STOCK_POOL,
     "worker_pool_start_method": _STOCK_POOL,
-    "worker_proc_alive_timeout": _STOCK_POOL,
     "worker_lost_wait": _STOCK_POOL,
     "worker_soft_shutdown_timeout": _SOFT_SHUTDOWN,
     "worker_enable_soft_shutdown_on_idle": _SOFT_SHUTDOWN,
@@ -64,7 +64,8 @@ def check_settings(app: Any) -> Iterator[Finding]:
     for name, (difference, remedy) in _TRANSPORT_DIFFERENCES.items():
         if name in (app.conf.broker_transport_options or ()):
             yield note("settings", f"{name} in broker_transport_options {difference}", remedy)
-    known = [f"allotment_{name}" for name in {**NodeSettings.model_fields, **DispatcherSettings.model_fields}]
+    kinds = NodeSettings, DispatcherSettings, ConsoleSettings
+    known = {f"allotment_{name}" for kind in kinds for name in kind.model_fields}
     prefix = f"{app.namespace or ''}_".lower()
     for name in sorted({str(key).lower().removeprefix(prefix) for key in app.conf}):
         if name.startswith("allotment_") and name not in known:
