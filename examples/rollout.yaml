@@ -1,5 +1,5 @@
 # allot apply rollout.yaml --wait
-# It only echoes, on any node that was started with --allow-commands. `allot logs JOB` shows what a step wrote.
+# It only echoes, on any node that was started with --allow-commands. `allot logs patch` shows what the steps wrote.
 rollouts:
   - name: patch
     targets:

@@ -146,12 +146,13 @@ def default_of(field: FieldInfo) -> str:
     if isinstance(value, bool):
         return f"`{str(value).lower()}`"
     if isinstance(value, str):
-        return f"`{value}`"
+        return value and f"`{value}`"
     if not isinstance(value, int | float):
         return ""
     if parse_size.__name__ in validators:
         return format_size(int(value))
-    return f"{value:,.10g}{' s' if 'parse_duration' in validators else ''}"
+    # A port has no comma.
+    return f"{value:{',' * (value >= 10_000)}.10g}{' s' if 'parse_duration' in validators else ''}"
 
 
 def fields_section(model: Model, page: str) -> Iterator[str]:
@@ -183,7 +184,8 @@ def parameters_table(parameters: Iterable[Any]) -> str:
     rows = []
     for parameter in parameters:
         if parameter.param_type_name == "argument":
-            written = " or ".join(f"`{form.strip()}`" for form in parameter.metavar.split("|"))
+            before, forms, after = re.fullmatch(r"(\[?)(.*?)(\]?(?:\.\.\.)?)", parameter.metavar).groups()
+            written = " or ".join(f"`{before}{form.strip()}{after}`" for form in forms.split("|"))
         else:
             value = "" if parameter.is_flag else f" {parameter.metavar or 'VALUE'}"
             written = ", ".join(f"`{flag}{value}`" for flag in [*parameter.opts, *parameter.secondary_opts])

@@ -62,7 +62,7 @@ class TaskInfo(View):
     """One task, or as "command:PROGRAM" one program.
 
     `jobs` and `failures` count those that ended in the last day. The rest is from its recent `runs`: `used` is their
-    mean cpu and peak memory, `learned` is what is booked where it declares nothing, and `advised` what to declare.
+    mean cpu and peak memory, `learned` is what the model makes of them, and `advised` what to declare.
     """
 
     name: str

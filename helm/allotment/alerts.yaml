@@ -81,7 +81,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Over 10% of jobs fail.
-          runbook: Run `allot jobs --state failed` for the causes, and `allot retry ID` once they are mended.
+          runbook: Run `allot failures` for the causes, and `allot retry` once they are mended.
       - alert: AllotmentAttemptsLost
         expr: >-
           sum by (namespace, reason)

@@ -19,7 +19,9 @@ from allotment.model.usage import UsageBy, UsageRow
 @with_connection
 def usage(
     invocation: Invocation,
-    by: Annotated[UsageBy, typer.Option(case_sensitive=False, help="What each row is for.")] = UsageBy.TENANT,
+    by: Annotated[
+        UsageBy, typer.Option(case_sensitive=False, help="What each row is for: a tenant, a task or a group.")
+    ] = UsageBy.TENANT,
     since: Annotated[
         str, typer.Option(metavar="WHEN", help="From this age or time, such as 7d or 2030-01-01.")
     ] = "30d",
