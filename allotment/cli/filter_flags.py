@@ -12,6 +12,8 @@ from typing import Annotated, Any, cast
 import typer
 
 from allotment.cli.arguments import split_names
+from allotment.cli.invocation import Invocation
+from allotment.cli.lookup import root_named
 from allotment.cli.render.cells import pluralize
 from allotment.cli.render.tables import table_lines
 from allotment.cli.render.text import print_err, print_json, print_out
@@ -47,7 +49,7 @@ def with_filters(**renamed: str) -> Callable[[Callable[..., None]], Callable[...
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
-        def run(invocation: object, **arguments: Any) -> None:
+        def run(invocation: Invocation, **arguments: Any) -> None:
             given = {
                 name: text for name in JobFilter.model_fields if (text := arguments.pop(f"only_{name}")) is not None
             }
@@ -59,6 +61,8 @@ def with_filters(**renamed: str) -> Callable[[Callable[..., None]], Callable[...
             # Not an error, as a later release may have stored a reason that this one lacks.
             if (reason := given.get("reason", "").lower()) and reason not in _REASONS:
                 print_err(f"warning: --reason: unknown reason {reason!r:.80}{suggestion(reason, _REASONS)}")
+            if "root" in given:
+                given["root"] = root_named(invocation.store, given["root"])
             command(invocation, filters=cast(Filters, given), **arguments)
 
         invocation, *own = inspect.signature(command).parameters.values()

@@ -96,6 +96,14 @@ def rollout_named(store: Store, text: str) -> str | None:
     raise InvalidInput(f"{text!r} stands for both job {job_id} and rollout {rollout_id}; give one of these ids")
 
 
+def root_named(store: Store, text: str) -> str:
+    """Return the whole id that `--root` stands for. A service's name and the id of a Celery group are no job's."""
+    with suppress(UnknownJob):
+        if not service_records.read(store, [text]):
+            return rollout_named(store, text) or job_named(store, text)
+    return text
+
+
 def _rollout_or_none(store: Store, text: str) -> str | None:
     with suppress(UnknownJob):
         return rollout_records.find(store, text)

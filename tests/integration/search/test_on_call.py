@@ -112,6 +112,20 @@ def test_any_job_of_a_canvas_finds_all_of_it(live, sender):
     assert {last.task_id, last.parent_id, last.root_id} <= found
 
 
+def test_a_root_is_given_as_any_id_is_by_its_start_or_its_name(live):
+    step = {"task": "add", "args": [1, 2]}
+    run = live.client.submit_workflow("rooted", [{"name": "a", **step}])
+    rollout = live.client.submit_rollout("rolled", [step], targets=["x", "y"])
+    run.result(60), rollout.result(60)
+    member = run.jobs()["a"].id
+
+    def listed(root):
+        return {job["id"] for job in json.loads(live.allot("jobs", "--root", root, "--json").stdout)}
+
+    assert listed(member[:8]) == listed("rooted") == {run.id, member}
+    assert len(listed(rollout.id[:8])) == 2
+
+
 def test_a_bulk_retry_takes_only_what_matches_and_only_when_told_to(live):
     client = live.client
     mine = ended(*[client.submit("fail_until_open", ["bulk"], tenant="bulk") for _ in range(3)])
