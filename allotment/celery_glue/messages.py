@@ -13,7 +13,7 @@ from allotment.broker_config.bindings import Destination, bindings_of
 from allotment.celery_glue import option_checks
 from allotment.celery_glue.internals.interfaces import App
 from allotment.celery_glue.option_checks import RESERVED_NAMES, checked
-from allotment.model.payload import Blob
+from allotment.model.payload import READS_ENTRY, Blob
 
 _WORKER_DIRECT_SUFFIX = WORKER_DIRECT_QUEUE_FORMAT.format(hostname="")
 # Arguments of kombu's Producer.publish that are not properties of the message.
@@ -120,6 +120,7 @@ class OutgoingMessage:
             "content_encoding": content_encoding,
             "exchange": self.exchange,
             "routing_key": self.options["routing_key"],
+            READS_ENTRY: 1,
         }
         if self.exchange and self.queues:
             head["queue"] = self.queues[0]

@@ -9,6 +9,8 @@ from kombu.utils import json
 from pydantic_core import from_json
 
 JSON = "application/json"
+# A message's head has this key if its sender can read a result that only Celery's backend holds. That of 0.1.0 cannot.
+READS_ENTRY = "re"
 # With the types that Celery adds to JSON. `decode` reads it back.
 encode: Callable[[object], str] = json.JSONEncoder(separators=(",", ":")).encode
 

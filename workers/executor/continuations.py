@@ -11,7 +11,7 @@ from allotment.celery_glue.internals.tracer import Action
 from allotment.celery_glue.messages import OutgoingMessage
 from allotment.model.inheritance import after_end_of
 from allotment.model.options import Layer, merge
-from allotment.model.payload import Blob
+from allotment.model.payload import READS_ENTRY, Blob
 from allotment.store.jobs.new_job import NewJob
 from allotment.workers.executor import outcomes
 from allotment.workers.executor.committer import Committer
@@ -56,11 +56,18 @@ class Continuations:
             copies, ordinary = self._installed.split(message)
         self.unadopted += map(outcomes.pack_unadopted, ordinary)
         for job in self._installed.new_jobs(copies, call, look_up=False) if copies else ():
-            if self._start.from_client and job.task_id == self._job.task_id:
-                payload = Blob.from_bytes(job.payload)
-                job = replace(job, payload=Blob(payload.head | {"from_client": True}, payload.body).to_bytes())
-            self.jobs.append(job)
+            self.jobs.append(self._from_same_sender(job))
         return True
+
+    def _from_same_sender(self, job: NewJob) -> NewJob:
+        """Whoever sent this job reads the result of the one that continues it."""
+        head: dict[str, Any] = {} if self._job.sender_reads_entry else {READS_ENTRY: 0}
+        if self._start.from_client and job.task_id == self._job.task_id:
+            head["from_client"] = True
+        if not head:
+            return job
+        payload = Blob.from_bytes(job.payload)
+        return replace(job, payload=Blob(payload.head | head, payload.body).to_bytes())
 
     def _new_headers(self, retry: OutgoingMessage) -> dict[str, Any]:
         """A retry repeats the job's headers, which must not now outrank the options of its call."""

@@ -9,7 +9,7 @@ from allotment.client.submitting.tracing import trace_headers
 from allotment.model.environment import CommandLine
 from allotment.model.errors import InvalidInput
 from allotment.model.inheritance import from_running_job
-from allotment.model.payload import Blob, encode
+from allotment.model.payload import READS_ENTRY, Blob, encode
 from allotment.model.records import COMMAND
 from allotment.model.request import JobRequest, layer_of
 from allotment.model.spec import Resolver, SenderOptions, TaskEntry
@@ -29,7 +29,7 @@ class JobTemplate:
         if inherited := from_running_job():
             self._call["inherited"] = inherited
         trace = {"trace": headers} if traced and (headers := trace_headers()) else {}
-        self._head = {"from_client": True, "origin": socket.gethostname(), **trace}
+        self._head = {"from_client": True, "origin": socket.gethostname(), READS_ENTRY: 1, **trace}
         self._shared: dict[Route, tuple[Resolver, bytes]] = {}
 
     def job(self, job_id: str, name: str | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> NewJob:

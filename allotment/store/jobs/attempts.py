@@ -45,6 +45,7 @@ class JobRecord:
     crashes: int = 0
     revoked: bool = False
     submitted_at: str = ""
+    sender_reads_entry: bool = False
     # What its commit keeps of its message.
     call: str | None = None
     root_id: str | None = None
@@ -184,7 +185,7 @@ def commit(
             fields["is_null"] = True
         if entry := shortcut.entry:
             fields["entry"] = {"expires": str(entry.expires)} if entry.expires else {}
-            if len(outcome.body) >= STORED_ONCE_FROM and _entry_holds(entry, outcome):
+            if len(outcome.body) >= STORED_ONCE_FROM and claim.job.sender_reads_entry and _entry_holds(entry, outcome):
                 fields["entry"]["has_outcome"] = True
             if entry.db != store.address.db:
                 fields["entry"] |= {"db": str(entry.db), "own_db": str(store.address.db)}

@@ -1,7 +1,7 @@
 """Reading a job that a node has claimed or has a chore for. What cannot be read fails the job, and not the node."""
 
 from allotment.model.calls import ShownCall
-from allotment.model.payload import Blob
+from allotment.model.payload import READS_ENTRY, Blob
 from allotment.store import decoding
 from allotment.store.invalid_records import problem_of
 from allotment.store.jobs.attempts import JobRecord
@@ -17,6 +17,7 @@ def job_to_run(fields: decoding.Fields, payload: bytes) -> tuple[JobRecord, Blob
     except Exception as error:
         return JobRecord.from_fields(decoding.bare_job(fields)), Blob({"unreadable": problem_of(error)})
     message = _payload(payload)
+    job.sender_reads_entry = bool(message.head.get(READS_ENTRY))
     if "command" in message.head:
         job.keep(ShownCall.of_command(message.head["command"]))
     return job, message

@@ -77,3 +77,41 @@ def test_work_goes_on_at_every_stage_of_an_upgrade(cluster, old):
         send_everything(cluster, source)
     stop_cleanly(node)
     stop_cleanly(dispatcher)
+
+
+@pytest.mark.timeout(600)
+def test_what_the_last_release_began_is_shown_whole_and_runs_once_while_its_sender_waits(cluster, old):
+    client, notes = cluster.client, cluster.folder / "notes"
+    dispatcher, node = allot(cluster, old, "dispatcher"), allot(cluster, old, *NODE)
+    node.wait_for_log(" joined")
+    sender = start(cluster, old, "-m", "either_release", str(old), "through-upgrade")
+    sender.wait_for_log("all sent")
+    begun = {"chain 1", "part 1", "before", "step 1"}
+    wait_until(lambda: notes.exists() and set(notes.read_text().splitlines()) == begun)
+    wait_until(lambda: client.job("failed").state == "failed" and client.jobs("running", grep="running"))
+    wait_until(lambda: client.service("kept").info().state == "running")
+
+    dispatcher.stop()
+    dispatcher = cluster.dispatcher()
+    assert [(group.count, group.exception) for group in client.failures()] == [(1, "AssertionError")]
+    assert [job.id for job in client.jobs(tenant="night")] == ["failed"]
+    assert "'failed', 'fail'" in client.job("failed").details().args
+    wait_until(lambda: len(client.jobs(group="new", reason="infeasible")) == 4)
+
+    node.process.terminate()
+    node.wait_for_log("is draining")
+    upgraded = allot(cluster, ROOT, *NODE, "--group", "new")
+    upgraded.wait_for_log("an earlier node n")
+    cluster.open_gate("upgraded")
+    assert node.process.wait(PATIENCE) == 0
+    upgraded.wait_for_log(" joined")
+    for command in (["approve", "asking"], ["retry", "--tenant", "night", "--yes"]):
+        assert (done := cluster.allot(*command)).returncode == 0, done.stderr
+
+    assert sender.process.wait(PATIENCE) == 0, sender.log
+    assert client.job("failed").result(PATIENCE) == "failed"
+    wait_until(lambda: client.service("kept").info().state == "running")
+    rest = ["running", "waiting", "retrying", "failed", "chain 2", "part 2", "body", "after", "step 2"]
+    assert sorted(notes.read_text().splitlines()) == sorted([*begun, *rest])
+    stop_cleanly(upgraded)
+    stop_cleanly(dispatcher)
