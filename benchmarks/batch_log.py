@@ -12,8 +12,9 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
+from benchmarks import last_release
 from benchmarks.rows import Row
-from tests.support.harness import SHARED
+from tests.support.harness import ROOT, SHARED
 
 LOG = SHARED / "workloads" / "batch-trace" / "KTH-SP2.swf"
 CPUS = 100
@@ -31,12 +32,15 @@ def read_jobs() -> Iterator[dict[str, Any]]:
             yield {"name": f"j{number}", "task": f"user{user}", "needs": {"cpu": cpus}, **times}
 
 
-def replay(jobs: list[dict[str, Any]], order: str, folder: Path) -> tuple[float, float, float]:
+def replay(
+    jobs: list[dict[str, Any]], order: str | None, folder: Path, code: Path = ROOT
+) -> tuple[float, float, float]:
     """Return the mean bounded slowdown, the longest wait in hours, and the seconds of CPU."""
-    file, nodes = folder / f"{order}.json", [{"name": "machine", "capacity": {"cpu": CPUS}}]
-    file.write_text(json.dumps({"order": order, "nodes": nodes, "jobs": jobs}))
+    file, nodes = folder / "jobs.json", [{"name": "machine", "capacity": {"cpu": CPUS}}]
+    file.write_text(json.dumps({"nodes": nodes, "jobs": jobs} | ({"order": order} if order else {})))
+    command = [sys.executable, "-m", "allotment.cli", "simulate", file, "--json"]
     before = os.times()
-    report = json.loads(subprocess.check_output([sys.executable, "-m", "allotment.cli", "simulate", file, "--json"]))
+    report = json.loads(subprocess.check_output(command, cwd=code, env=os.environ | {"PYTHONPATH": str(code)}))
     after = os.times()
     waits = [(report["jobs"][job["name"]]["started"] - job["submit_at"], job["duration"]) for job in jobs]
     slowdown = mean(max((wait + ran) / max(ran, SHORTEST_SECONDS), 1) for wait, ran in waits)
@@ -49,8 +53,17 @@ def rows(folder: Path) -> Iterator[Row]:
         print(f"skipped, as there is no {LOG}", file=sys.stderr)
         return
     jobs = list(read_jobs())
-    usual, usual_wait, cpu = replay(jobs, "submitted", folder)
-    slowdown, wait, _ = replay(jobs, "shortest", folder)
+    usual, usual_wait, cpu = replay(jobs, None, folder)
+    slowdown, wait, cpu_shortest = replay(jobs, "shortest", folder)
     yield Row("Mean bounded slowdown, shortest first", [slowdown], at_most=45, note=f"{usual:.1f} as submitted")
     yield Row("Longest wait, shortest first", [wait], "h", at_most=113, note=f"{usual_wait:.0f} h as submitted")
-    yield Row(f"CPU of `allot simulate` for {len(jobs):,} jobs", [cpu], "s")
+    # That release has no `order`, so its one run is the peer of both.
+    source = last_release.check_out(folder)
+    peers = [replay(jobs, None, folder, source)[-1]] if source else []
+    for order, seconds in (("as submitted", cpu), ("shortest first", cpu_shortest)):
+        measure = f"CPU time of `allot simulate` for {len(jobs):,} jobs, {order}"
+        yield (
+            Row(measure, [seconds], "s", last_release.TITLE, peers, at_most=1 / 5)
+            if peers
+            else Row(measure, [seconds], "s")
+        )
