@@ -59,7 +59,15 @@ def parse_size(value: object) -> int:
     return math.ceil(number * _BYTE_UNITS.get(unit.lower(), 1))
 
 
+def _whole(value: object) -> int | None:
+    """Read a small whole number with no unit, which most are, without a pattern."""
+    text = str(value) if type(value) is int and value.bit_length() < 32 else value
+    return int(text) if isinstance(text, str) and len(text) < 10 and text.isascii() and text.isdigit() else None
+
+
 def _parse_count(resource: str, value: object) -> int:
+    if (whole := _whole(value)) is not None:
+        return whole * MILLI
     number, unit = _split(value, "2, 0.5 or 500m")
     if unit == "m":
         return math.ceil(number)
@@ -87,6 +95,8 @@ def parse_amount(resource: object, value: object) -> int:
 
 def parse_duration(value: object) -> float:
     """Return seconds."""
+    if (whole := _whole(value)) is not None:
+        return float(whole)
     seconds = sum(map(_seconds, _duration_parts(value)))
     if seconds > MAX_SECONDS:
         raise InvalidInput(f"{value!r} is longer than 100 years")

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
@@ -30,12 +31,17 @@ class Strict(BaseModel):
     @classmethod
     def _refuse_unknown_fields(cls, data: Any) -> Any:
         if isinstance(data, Mapping):
-            known = [field.alias or name for name, field in cls.model_fields.items()]
+            known = _field_names(cls)
             for name in data:
                 if name not in known:
                     hint = suggestion(str(name), known) or f"; the fields are {', '.join(known)}"
                     raise ValueError(f"unknown field {name!r:.80}{hint}")
         return data
+
+
+@cache
+def _field_names(model: type[BaseModel]) -> dict[str, None]:
+    return {field.alias or name: None for name, field in model.model_fields.items()}
 
 
 def validated(model: type[M], data: object, where: str = "") -> M:
