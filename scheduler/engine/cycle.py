@@ -92,15 +92,16 @@ class Cycle:
 
         # 3. Give each queue that is awake its turn: by priority, then fair share, then order of submission. If some
         # jobs are still to be queued, only those go that outrank them all.
-        unqueued = -math.inf if all_queued else backlog.unqueued_precedence
+        unqueued, shortcut = -math.inf if all_queued else backlog.unqueued_precedence, self._batch_placer
         for queue in backlog.in_order(now, reservations.find_room):
             if not all_queued and precedence(queue.first) <= unqueued:
                 break
-            self._take_turn(queue)
+            if all_queued and shortcut and (batch := shortcut.place(queue, MAX_PLAN_ITEMS - plan.items, now)):
+                plan.placements += batch
+            else:
+                self._take_turn(queue)
             if not _finish(backlog.wake_waiters, now, out_of_time) or plan.items >= MAX_PLAN_ITEMS or out_of_time():
                 break
-            if self._batch_placer and all_queued:
-                plan.placements += self._batch_placer.place(MAX_PLAN_ITEMS - plan.items - 1, now)
         backlog.end_cycle(now)
 
         # 4. Fail the jobs that have waited too long, and stop those that are in the way of a reservation.

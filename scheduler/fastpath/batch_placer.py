@@ -10,6 +10,7 @@ from allotment.policy.placement.fits import Fit
 from allotment.scheduler.fastpath.burst_ranker import BurstRanker, columns_decide
 from allotment.scheduler.placement.placer import Placer
 from allotment.scheduler.queue.backlog import Backlog
+from allotment.scheduler.queue.shape_queues import ShapeQueue
 from allotment.scheduler.reservations.reservations import Reservations
 
 # With only these, a job at the front of the queue needs nothing but a node.
@@ -30,41 +31,40 @@ class BatchPlacer:
         self._table = reservations.table
         self._blocked = reservations.blocked
 
-    def place(self, most: int, now: float) -> list[Placement]:
-        """Stop before the first job that needs more thought, which may be the very next."""
-        ledger, table, blocked, cache = self._ledger, self._table, self._blocked, self._ranker.cache
-        if not (cache and self._ranker.is_checked and self._backlog.queues.has_one_order):
+    def place(self, first: ShapeQueue, most: int, now: float) -> list[Placement]:
+        """Begin with the queue whose turn it is. Stop before the first job that needs more thought."""
+        ledger, table, blocked, backlog = self._ledger, self._table, self._blocked, self._backlog
+        if not (self._ranker.cache and backlog.queues.has_known_order):
             return []
-        if ledger.quotas or ledger.task_rates or table.wide:
+        if ledger.quotas or ledger.task_rates or table.wide or not (cache := self._ranker.checked_cache()):
             return []
-        shapes, reserved, any_blocked = cache.shapes_by_key, table.by_node, bool(blocked)
+        shapes, reserved, owners, any_blocked = cache.shapes_by_key, table.by_node, table.by_job, bool(blocked)
         fits: list[Fit] = []
-        size = self._backlog.learning.size
+        size = backlog.learning.size
 
         def choose_node(job: WaitingJob) -> bool:
-            if job in table:
+            if job.id in owners or not job.spec.features <= FEATURES:
                 return False
             if size(job):
                 self._ranker.note_arrival(job)
-            spec = job.spec
-            if not spec.features <= FEATURES or (any_blocked and blocked.may_be_owed(job, now)):
+            if any_blocked and blocked.may_be_owed(job, now):
                 return False
-            if not (shape := shapes.get((job.task, spec.queue_key))) or not (fit := cache.best_ranked(shape)):
+            if not (shape := shapes.get((job.task, job.spec.queue_key))) or not (fit := cache.best_ranked(shape)):
                 return False
             usage = fit.usage
             if not columns_decide(ledger, usage) or usage.name in reserved:
                 return False
-            cache.note_placement(usage.row)
+            cache.leave_out(usage.row)
             fits.append(fit)
             return True
 
-        jobs = self._backlog.take_while(choose_node, min(most, cache.placements_left))
-        bookings = [self._placer.best_booking(job, fit, now) for job, fit in zip(jobs, fits, strict=True)]
-        for booking in bookings:
-            ledger.book(booking)
+        jobs, book = backlog.take_while(first, choose_node, min(most, cache.placements_left)), self._placer.best_booking
+        placements = [
+            Placement(job, book(job, fit, now), fit.usage.node.version, fit.choice)
+            for job, fit in zip(jobs, fits, strict=True)
+        ]
+        for placement in placements:
+            ledger.book(placement.booking)
         for fit in fits:
             ledger.note_turn(fit.usage.row)
-        return [
-            Placement(job, booking, fit.usage.node.version, fit.choice)
-            for job, booking, fit in zip(jobs, bookings, fits, strict=True)
-        ]
+        return placements

@@ -2,9 +2,8 @@
 
 from allotment.model.config import Policy
 from allotment.model.records import NodeChoice, Shape, WaitingJob
-from allotment.policy.placement.fits import Fit
+from allotment.policy.placement.fits import Fit, fits_on
 from allotment.policy.placement.node_usage import NodeUsage
-from allotment.policy.placement.rules import FITTING, first_refusal
 from allotment.scheduler.cluster.feasible_nodes import MAX_CACHED_SHAPES, FeasibleNodes
 from allotment.scheduler.cluster.ledger import Ledger, NodeChange
 from allotment.scheduler.fastpath.recalling_ranker import FEATURES, RecallingRanker
@@ -37,7 +36,7 @@ class BurstRanker(RecallingRanker):
         super().__init__(feasible, default_policy)
         self.cache: ScoreCache | None = None
         # The cache is checked against the job mix once in a cycle.
-        self.is_checked = False
+        self._is_checked = False
         self._pace = 0.0
         self._placed_before = 0
         # Jobs that differ only in such things as their tenant share their scores.
@@ -47,15 +46,18 @@ class BurstRanker(RecallingRanker):
     def begin_cycle(self) -> None:
         placed = self.ledger.placements
         self._pace = max(self._pace * PACE_KEPT_A_CYCLE, placed - self._placed_before)
-        self._placed_before, self.is_checked = placed, False
+        self._placed_before, self._is_checked = placed, False
         if self._pace < PACE_AT_THE_END:
             self.cache, self._fragmentation.in_a_burst = None, False
+
+    def checked_cache(self) -> ScoreCache | None:
+        return self.cache if self._is_checked or self._check_cache() else None
 
     def best(self, job: WaitingJob) -> Fit | None:
         if (shape := self._cached_shape(job)) and self.cache:
             if (fit := self.cache.best(shape)) is None:
                 return None
-            if columns_decide(self.ledger, fit.usage) or not first_refusal(FITTING, self.ledger, job, fit.usage):
+            if columns_decide(self.ledger, fit.usage) or fits_on(self.ledger, job, fit.usage):
                 return fit
         return super().best(job)
 
@@ -64,24 +66,17 @@ class BurstRanker(RecallingRanker):
             return not self.cache.best(shape)
         return super().lacks_only_room(job)
 
-    def note_placement(self, usage: NodeUsage) -> None:
-        super().note_placement(usage)
-        if self.cache:
-            self.cache.note_placement(usage.row)
-
     def note_warm(self, node: str, tasks: str) -> bool:
         if (has_new_preference := super().note_warm(node, tasks)) and self.cache:
             self.cache.shapes_by_key.clear()
         return has_new_preference
 
     def _drop_cache(self) -> None:
-        self.cache, self.is_checked = None, False
+        self.cache, self._is_checked = None, False
 
     def _cached_shape(self, job: WaitingJob) -> CachedShape | None:
         """Return None for a job that is to be ranked exactly."""
-        if not (self.is_checked or self._check_cache()) or not (cache := self.cache):
-            return None
-        if not job.spec.features <= FEATURES:
+        if not (cache := self.checked_cache()) or not job.spec.features <= FEATURES:
             return None
         if (key := (job.task, job.spec.queue_key)) not in cache.shapes_by_key:
             if job.task in self._warm:
@@ -98,15 +93,15 @@ class BurstRanker(RecallingRanker):
     def _check_cache(self) -> bool:
         """Say whether this is a burst, and if so have a cache for the present summary of the job mix."""
         ledger, cache = self.ledger, self.cache
-        if not self._fragmentation.in_a_burst and ledger.placements - self._placed_before < MIN_PLACEMENTS_A_CYCLE:
-            return False
         if len(ledger.by_row) < MIN_NODES or self._fragmentation.has_seen_little:
+            return False
+        if not self._fragmentation.in_a_burst and ledger.placements - self._placed_before < MIN_PLACEMENTS_A_CYCLE:
             return False
         self._fragmentation.in_a_burst = True
         value = self._fragmentation.current_value()
         if not cache or cache.value is not value or cache.is_near_overflow:
             self.cache, self._by_shape = ScoreCache(ledger, value), {}
-        self.is_checked = True
+        self._is_checked = True
         return True
 
     def _add_shape(self, cache: ScoreCache, job: WaitingJob) -> CachedShape | None:

@@ -36,7 +36,7 @@ class LossCache:
             states.clear()
             rows = np.arange(len(self._first_cell))
         keys = self._value.state_keys(rows).tolist()
-        self._first_cell[rows] = [states.setdefault(key, len(states) * shapes) for key in keys]
+        self._first_cell[rows] = np.array([states.setdefault(key, len(states)) for key in keys], np.intp) * shapes
 
     def find(self, nodes: Rows, shapes: Rows) -> tuple[NDArray[np.float32], Column | None]:
         """Return 1 more than the loss of each of `nodes` to its one of `shapes`, and the device for a fraction.

@@ -41,8 +41,9 @@ class RecallingRanker(NodeRanker):
 
     def best(self, job: WaitingJob) -> Fit | None:
         ledger, rules = self.ledger, job.spec.rules
-        is_plain = job.spec.features <= FEATURES and not (rules.prefer or job.task in self._warm)
-        if not (is_plain and 1 < len(ledger.by_row) <= MAX_NODES) or any(usage.devices for usage in ledger.by_row):
+        if not (1 < len(ledger.by_row) <= MAX_NODES and job.spec.features <= FEATURES):
+            return super().best(job)
+        if rules.prefer or job.task in self._warm or any(usage.devices for usage in ledger.by_row):
             return super().best(job)
         if len(tiers := self._allowed_nodes.get(job.task, rules).tiers) != 1:
             return super().best(job)

@@ -1,6 +1,6 @@
 """Cache of the policy `fit`'s rank of every node for each common shape of job, for a burst on a large cluster.
 
-A choice is then one `argmin`. A node that takes a job sits out until the next batch of changed nodes is ranked again,
+A choice is then one `argmin`. A node that changes sits out until enough have changed to be ranked again as one batch,
 so a job can miss its best node, but is never refused while one has room.
 
 Only a node with room for some shape has a column, and in a full cluster most have none. The first column stays empty.
@@ -64,7 +64,6 @@ class ScoreCache:
         self._needs = np.zeros((len(ledger.free), most), np.int64)
         self._gpus = np.zeros(most, np.int64)
         self._known = value and LossCache(value, nodes, self._needs, self._gpus)
-        self._sitting_out: set[int] = set()
         self._batch_size = nodes // NODES_PER_ABSENCE
         self._placed_before = ledger.placements
         self._first_turns = ledger.last_placed.argsort(kind="stable").argsort()
@@ -77,9 +76,8 @@ class ScoreCache:
 
     @property
     def placements_left(self) -> int:
-        """How many more nodes may sit out. It is 0 if any node has changed other than by taking a job."""
-        ledger, absent = self._ledger, len(self._sitting_out)
-        return max(self._batch_size - absent, 0) if len(ledger.changed) + len(ledger.unranked) == absent else 0
+        """How many more nodes may sit out."""
+        return max(self._batch_size - len(self._ledger.changed) - len(self._ledger.unranked), 0)
 
     def add(self, needs: Amounts, allowed: Mask, choice: NodeChoice) -> CachedShape | None:
         ledger, at = self._ledger, len(self._by_shape)
@@ -110,26 +108,27 @@ class ScoreCache:
         return self.best_ranked(shape)
 
     def best_ranked(self, shape: CachedShape) -> Fit | None:
-        """Leave out the nodes that sit out. The answer holds only while there are `placements_left`."""
+        """Leave out the nodes that sit out."""
+        ledger, ranks, gaps = self._ledger, self._by_shape[shape.at], shape.gaps
         # If no node has room, the first of equals is the empty column.
-        row, gaps = self._row_of.item(self._by_shape[shape.at].argmin()), shape.gaps
-        if row == VACANT:
-            return None
-        return Fit(self._ledger.by_row[row], False, shape.choice, None if gaps is None else gaps.item(row))
+        while (row := self._row_of.item(ranks.argmin())) != VACANT:
+            if row not in ledger.changed and row not in ledger.unranked:
+                return Fit(ledger.by_row[row], False, shape.choice, None if gaps is None else gaps.item(row))
+            self.leave_out(row)
+        return None
 
-    def note_placement(self, row: int) -> None:
-        self._sitting_out.add(row)
+    def leave_out(self, row: int) -> None:
+        """Call it for a node that is about to take a job, as it sits out only once the job is booked."""
         self._by_column[self._column_of.item(row)] = NO_ROOM
 
     def _one_sitting_out_may_fit(self, shape: CachedShape) -> bool:
-        usages, rows = self._ledger.by_row, list(self._sitting_out)
+        usages, rows = self._ledger.by_row, [*self._ledger.changed, *self._ledger.unranked]
         for resource, amount in shape.needs.items():
             rows = [row for row in rows if usages[row].free.get(resource, 0) >= amount]
         return any(self._allowed[shape.at, row] for row in rows)
 
     def _catch_up(self) -> None:
         ledger, count = self._ledger, len(self._by_shape)
-        self._sitting_out.clear()
         if not len(rows := ledger.take_unranked()):
             return
         self._tie_breaks[rows] = self._tie_breaks_of(rows)

@@ -11,9 +11,9 @@ import numpy as np
 from allotment.model.config import Policy
 from allotment.model.quantities import Amounts
 from allotment.model.records import NodeChoice, WaitingJob
-from allotment.policy.placement.fits import Fit
+from allotment.policy.placement.fits import Fit, fits_on
 from allotment.policy.placement.node_usage import NodeUsage
-from allotment.policy.placement.rules import FITTING, OVERSIZE, first_refusal
+from allotment.policy.placement.rules import OVERSIZE, first_refusal
 from allotment.policy.placement.topology import domain_of
 from allotment.scheduler.cluster.columns import Column, Rows, Scores
 from allotment.scheduler.cluster.feasible_nodes import FeasibleNodes
@@ -57,8 +57,8 @@ class NodeRanker:
         if len(ledger.by_row) == 1 and not (ledger.by_row[0].devices or job.spec.rules.oversize):
             # There is nothing to rank, and the columns cost more than the rules.
             (usage,) = ledger.by_row
-            if allowed_nodes.mask[0] and (among is None or among) and not first_refusal(FITTING, ledger, job, usage):
-                yield Fit(usage, choice=NodeChoice(group=next(group for group, has in allowed_nodes.tiers if has[0])))
+            if allowed_nodes.mask[0] and (among is None or among) and fits_on(ledger, job, usage):
+                yield Fit(usage, False, NodeChoice(group=next(name for name, has in allowed_nodes.tiers if has[0])))
             return
         has_room, tiers = ledger.has_room(job.spec.needs), allowed_nodes.tiers
         if among is not None:
@@ -95,7 +95,7 @@ class NodeRanker:
     ) -> Iterator[Fit]:
         """Yield the nodes at these places in `rows` that the rules let through, each with why it beat the next."""
         ledger, policy = self.ledger, self._policy_of(group)
-        passing = (place for place in places if not first_refusal(FITTING, ledger, job, ledger.by_row[rows[place]]))
+        passing = (place for place in places if fits_on(ledger, job, ledger.by_row[rows[place]]))
         for place, rival in pairwise(chain(passing, [None])):
             assert place is not None
             choice = NodeChoice(group=group)
@@ -134,5 +134,5 @@ class NodeRanker:
             return -size, ledger.last_placed[row], row
 
         for usage in (ledger.by_row[row] for row in sorted(rows.tolist(), key=rank)):
-            if first_refusal(FITTING, ledger, job, usage) and not first_refusal(OVERSIZE, ledger, job, usage):
+            if not fits_on(ledger, job, usage) and not first_refusal(OVERSIZE, ledger, job, usage):
                 yield Fit(usage, oversize=True, choice=NodeChoice("oversize", group=group))

@@ -75,8 +75,8 @@ class Backlog:
         """When the queues may next change by more than a placement, if no event comes first."""
         if self._has_changes or self._has_jobs_in_hand or self._ledger.outdated or self.learning.has_work:
             return -math.inf
-        timers = (self.held.delays, self._expiries, self._queue_timeouts)
-        return min(self._prerequisites.next_wake, self.tokens.next_wake, *(each.next_due for each in timers))
+        timers = self.held.delays.next_due, self._expiries.next_due, self._queue_timeouts.next_due
+        return min(self._prerequisites.next_wake, self.tokens.next_wake, *timers)
 
     @property
     def turns(self) -> dict[str, str]:
@@ -223,9 +223,9 @@ class Backlog:
             self.rates.take(name, rate, rank(job), now)
         return bool(rates)
 
-    def take_while(self, wanted: Callable[[WaitingJob], bool], most: int) -> list[WaitingJob]:
+    def take_while(self, first: ShapeQueue, wanted: Callable[[WaitingJob], bool], most: int) -> list[WaitingJob]:
         """Forget the jobs that come next, as ShapeQueues does. None that is wanted may wait for a key or a limit."""
-        jobs = self.queues.take_while(wanted, most)
+        jobs = self.queues.take_while(first, wanted, most)
         for job in jobs:
             del self.jobs[job.id]
             if job.expires_at is not None or job.spec.queue_timeout is not None:

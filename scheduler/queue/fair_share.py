@@ -2,12 +2,13 @@
 
 from bisect import bisect_left, insort
 from collections import Counter, OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
+from allotment.model.quantities import Amounts
 from allotment.model.records import Booking, NodeState, WaitingJob
 from allotment.scheduler.cluster.columns import Scores
 from allotment.scheduler.cluster.feasible_nodes import MAX_CACHED_SHAPES
@@ -22,6 +23,8 @@ _DIGITS = 12
 _UNITS = 1e12
 # Just short of one job, so that a lead never makes the shares less equal than whole jobs must.
 _LEAD = 0.99
+# No resource has this name.
+_PROCESSES = ""
 
 
 @dataclass(slots=True)
@@ -52,8 +55,7 @@ class FairShare:
         self.standings: Scores = np.zeros((FEW_TENANTS, 3))
         self._free_rows: list[int] = []
         self._ledger = ledger
-        self._totals: Counter[str] | None = None
-        self._processes = 1
+        self._totals: dict[str, int] | None = None
         # The one that was brought up to date longest ago is first. There are none while a tenant waits alone.
         self._accounts: OrderedDict[str, _Account] = OrderedDict()
         # The distinct amounts served, in order, and how many tenants have each.
@@ -65,6 +67,8 @@ class FairShare:
         self._reviewed: list[str] = []
         self._shares: dict[str, float] = {}
         self._sizes: dict[str, float] = {}
+        # What each tenant has booked, its processes included. It is kept once two tenants have waited at once.
+        self._use: dict[str, dict[str, int]] = {}
         self._is_following = False
         ledger.subscribe(NodeChange.LAYOUT, self._drop_totals)
 
@@ -90,9 +94,7 @@ class FairShare:
                 self._accounts, self._levels, self._at_level, self._last_served = OrderedDict(), [], {}, 0.0
                 self._rebooked, self._shares = {}, {}
             return []
-        if not self._is_following:
-            self._is_following = True
-            self._ledger.follow(self._note_booking)
+        self._follow()
         if not accounts:
             came_or_went = dict.fromkeys(self.rows)
         in_turn = FEW_TENANTS if len(accounts) <= FEW_TENANTS else 1 + len(self._rebooked) // 4
@@ -125,15 +127,28 @@ class FairShare:
         """`reserved` counts as if it were booked."""
         if not self._accounts:
             return _UNCONTESTED
-        account = self._accounts.get(tenant := job.spec.tenant) or _Account(self._last_served, 0.0)
-        return round((self._share(tenant, reserved) + account.lead * self.size_of(job)) * _UNITS), account.served
+        return self._rank(job, self._share(job.spec.tenant, reserved))
+
+    def projection(self) -> Callable[[WaitingJob, WaitingJob], TenantRank]:
+        """Return a function that counts a job as if it were booked, and gives the rank of its tenant's next job."""
+        uses: dict[str, dict[str, int]] = {}
+
+        def rank_after(job: WaitingJob, following: WaitingJob) -> TenantRank:
+            if not self._accounts:
+                return _UNCONTESTED
+            if (use := uses.get(tenant := job.spec.tenant)) is None:
+                use = uses[tenant] = {_PROCESSES: 0, **self._use.get(tenant, {})}
+            _add(use, job.spec.needs, 1)
+            return self._rank(following, self._dominant(use) / self._weight(tenant))
+
+        return rank_after
 
     def size_of(self, job: WaitingJob) -> float:
         """The share of the cluster that the job would take."""
         if (size := self._sizes.get(job.spec.queue_key)) is None:
             if len(self._sizes) >= MAX_CACHED_SHAPES:
                 self._sizes.clear()
-            size = self._sizes[job.spec.queue_key] = self._dominant(job.spec.needs, 1)
+            size = self._sizes[job.spec.queue_key] = self._dominant({**job.spec.needs, _PROCESSES: 1})
         return size
 
     def has_had_less(self, tenant: str, than: str) -> bool:
@@ -145,9 +160,23 @@ class FairShare:
         return self._share(tenant, reserved) < self._share(than)
 
     def _note_booking(self, booking: Booking, sign: int) -> None:
-        if booking.tenant in self._accounts:
-            self._rebooked[booking.tenant] = None
-            self._shares.pop(booking.tenant, None)
+        if (use := self._use.get(tenant := booking.tenant)) is None:
+            use = self._use[tenant] = {_PROCESSES: 0}
+        _add(use, booking.needs, sign)
+        if not use[_PROCESSES]:
+            del self._use[tenant]
+        if tenant in self._accounts:
+            self._rebooked[tenant] = None
+            self._shares.pop(tenant, None)
+
+    def _follow(self) -> None:
+        if not self._is_following:
+            self._is_following = True
+            self._ledger.follow(self._note_booking)
+
+    def _rank(self, job: WaitingJob, share: float) -> TenantRank:
+        account = self._accounts.get(job.spec.tenant) or _Account(self._last_served, 0.0)
+        return round((share + account.lead * self.size_of(job)) * _UNITS), account.served
 
     def _accrue(self, account: _Account, now: float) -> float:
         if account.held and now != account.since:
@@ -174,32 +203,42 @@ class FairShare:
     def _share(self, tenant: str, reserved: Counter[str] | None = None) -> float:
         if not reserved and (share := self._shares.get(tenant)) is not None:
             return share
-        use: Mapping[str, int] = self._ledger.tenant_use.get(tenant, {})
-        jobs = len(self._ledger.of_tenant.get(tenant, ()))
+        self._follow()
+        use = self._use.get(tenant)
         if reserved:
-            return self._dominant(reserved + Counter(use), jobs) / self._weight(tenant)
-        share = self._dominant(use, jobs) / self._weight(tenant) if jobs else 0.0
+            return self._dominant(reserved + Counter(use)) / self._weight(tenant)
+        share = self._dominant(use) / self._weight(tenant) if use else 0.0
         if tenant in self._accounts:
             self._shares[tenant] = share
         return share
 
     def _weight(self, tenant: str) -> float:
-        settings = (self._ledger.config.tenants or {}).get(tenant)
-        return (settings and settings.weight) or 1.0
+        tenants = self._ledger.config.tenants
+        return (tenants and (settings := tenants.get(tenant)) and settings.weight) or 1.0
 
-    def _dominant(self, amounts: Mapping[str, int], jobs: int) -> float:
-        if self._totals is None:
-            usages = self._ledger.usages.values()
-            real = [
-                usage for usage in usages if usage.node.state is not NodeState.LOST and not usage.node.spec.stands_in
-            ]
-            self._totals = Counter()
-            for usage in real:
-                for resource, amount in usage.usable.items():
-                    self._totals[resource] += amount
-            self._processes = sum(usage.node.spec.processes for usage in real) or 1
-        most = jobs / self._processes
-        for name, amount in amounts.items():
-            if (total := self._totals.get(name)) and amount / total > most:
-                most = amount / total
+    def _dominant(self, amounts: Mapping[str, int]) -> float:
+        totals, most = self._totals or self._count_totals(), 0.0
+        for name in amounts:
+            if name in totals and (share := amounts[name] / totals[name]) > most:
+                most = share
         return most
+
+    def _count_totals(self) -> dict[str, int]:
+        totals = {_PROCESSES: 0}
+        for usage in self._ledger.usages.values():
+            if usage.node.state is not NodeState.LOST and not usage.node.spec.stands_in:
+                totals[_PROCESSES] += usage.node.spec.processes
+                for resource, amount in usage.usable.items():
+                    totals[resource] = totals.get(resource, 0) + amount
+        self._totals = {_PROCESSES: 1} | {name: total for name, total in totals.items() if total}
+        return self._totals
+
+
+def _add(use: dict[str, int], needs: Amounts, sign: int) -> None:
+    """A resource that falls to 0 is left out."""
+    use[_PROCESSES] += sign
+    for resource in needs:
+        if total := use.get(resource, 0) + sign * needs[resource]:
+            use[resource] = total
+        else:
+            use.pop(resource, None)

@@ -23,7 +23,8 @@ K = TypeVar("K", bound=Hashable)
 
 def precedence(job: WaitingJob) -> int:
     """A service's replica goes before other jobs of its priority, or a restart would wait for the whole backlog."""
-    return 2 * job.priority + job.spec.endless
+    spec = job.spec
+    return 2 * (spec.priority if job.inherited is None else job.inherited) + spec.endless
 
 
 def rank(job: WaitingJob) -> int:

@@ -75,8 +75,8 @@ class Learning:
             for subject in self._changed:
                 self._to_review |= self._queues.parked_by_subject.get(subject, {})
             self._changed = {}
-        resized = []
-        for queue in list(islice(self._to_review, REVIEWED_A_CYCLE)):
+        resized: list[WaitingJob] = []
+        for queue in list(islice(self._to_review, REVIEWED_A_CYCLE)) if self._to_review else ():
             del self._to_review[queue]
             if queue and queue.parked and self.size_all(queue.next_jobs()):
                 self._queues.wake_queue(queue)

@@ -120,6 +120,8 @@ class Prerequisites:
 
     def take_ready(self, now: float) -> list[WaitingJob]:
         """Some held jobs that may now queue, as copies with no `after` whose wait counts from their release."""
+        if not self.may_release_more:
+            return []
         self._review(now)
         ready = list(islice(self._ready.values(), AT_ONCE))
         for job in ready:
@@ -128,6 +130,8 @@ class Prerequisites:
 
     def take_ended(self, now: float, limit: int) -> list[Expiry]:
         """Held jobs that will never run, and verdicts. One whose state is RUNNING is the start of a workflow."""
+        if self.next_wake > now:
+            return []
         self._review(now)
         for job_id in self._timeouts.take_due(now, AT_ONCE):
             held = self._held[job_id]

@@ -1,8 +1,9 @@
 """The queues that are parked for lack of room, indexed so that freed room wakes only the next few that it fits."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
+from operator import and_, or_
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -10,7 +11,8 @@ from numpy.typing import NDArray
 
 from allotment.model.quantities import Amounts
 from allotment.model.records import WaitingJob
-from allotment.scheduler.cluster.columns import Mask, Rows
+from allotment.policy.placement.refusals import is_short
+from allotment.scheduler.cluster.columns import Mask, Rows, Scores
 from allotment.scheduler.queue.fair_share import FairShare
 from allotment.scheduler.queue.job_queue import FEW_TENANTS, position, precedence
 
@@ -22,15 +24,20 @@ _FIELDS = 6
 # A size is a share of the cluster, in these units.
 _SIZE_UNIT = 2**-40
 _STANDARD = ("cpu", "memory", "gpu", "disk")
+_ROW_OF = {resource: row for row, resource in enumerate(_STANDARD, _FIELDS)}
 _CUSTOM = _FIELDS + len(_STANDARD)
+_Key = Callable[[Rows], NDArray[Any]]
 
 
 class Vacancy(NamedTuple):
-    """Free amounts on one node. If they are reserved, a job needs a `length` or a place in the order to have them."""
+    """Free amounts on one node. If they are reserved, a job must be within `length`, or come `before`, to have them.
+
+    That is a precedence to exceed. A job that only equals it must be no later than the position given for its tenant.
+    """
 
     amounts: Amounts
     length: float = math.inf
-    before: tuple[int, int] | None = None
+    before: tuple[int, Mapping[str, int]] | None = None
 
 
 class RoomWaiters(Generic[T]):
@@ -57,20 +64,27 @@ class RoomWaiters(Generic[T]):
         """Room has changed, so every refusal so far is open to question."""
         self._changes += 1
 
-    def add(self, item: T, job: WaitingJob, length: float) -> None:
-        """`length` is how long the job would be in the way of a reservation."""
+    def add(self, item: T, job: WaitingJob, length: float, was_tried: bool) -> None:
+        """`length` is how long the job would be in the way of a reservation.
+
+        Unless it `was_tried` just now, it may not yet have been offered the room that has last been freed.
+        """
         slot, needs = len(self._items), job.spec.needs
         tenants = self._fair_share.rows
         size = int(min(self._fair_share.size_of(job), 1) / _SIZE_UNIT) if len(tenants) > 1 else 0
-        column = [precedence(job), position(job), tenants[job.spec.tenant], hash(job.task), size, self._changes]
-        for resource in _STANDARD:
-            column.append(amount := needs.get(resource, 0))
-            if resource in self._least:
-                self._least[resource] = min(self._least[resource], amount)
-            elif amount:
-                self._least[resource] = 0 if slot else amount
-        for resource in needs.keys() - _STANDARD:
-            column += hash(resource), needs[resource]
+        refused_at = self._changes if was_tried else -1
+        column = [precedence(job), position(job), tenants[job.spec.tenant], hash(job.task), size, refused_at]
+        column += [0] * len(_STANDARD)
+        least = self._least
+        for resource, amount in needs.items():
+            if resource in _ROW_OF:
+                column[_ROW_OF[resource]] = amount
+                least.setdefault(resource, 0 if slot else amount)
+            else:
+                column += hash(resource), amount
+        for resource in least:
+            if (amount := column[_ROW_OF[resource]]) < least[resource]:
+                least[resource] = amount
         rows, slots = self._table.shape
         if slot == slots or len(column) > rows:
             self._resize(rows := max(rows, len(column)), max(slots, 2 * slot))
@@ -103,56 +117,55 @@ class RoomWaiters(Generic[T]):
         A list of WOKEN_AT_ONCE may have more behind it. Of many tenants it lists at `most` so many, by their standings,
         and says whether it has left any out.
         """
-        least = self._least.items()
-        vacancies = [each for each in vacancies if all(each.amounts.get(name, 0) >= n for name, n in least)]
+        vacancies = [each for each in vacancies if not is_short(self._least, each.amounts)]
         if not vacancies and preempting_above == math.inf:
             return [], False
         slots, has_more = self._helped(vacancies, preempting_above), False
-        precedences, positions, tenants, _, sizes, _ = self._table[:_FIELDS]
-        rows, standings = self._fair_share.rows, self._fair_share.standings
-        in_order = (lambda some: -precedences[some], positions.take)
+        precedences, positions, tenants, rows = self._table[0], self._table[1], self._table[2], self._fair_share.rows
+        in_order: tuple[_Key, _Key] = (lambda some: -precedences[some], positions.take)
         if tenant is not None:
             slots = _first(slots[tenants[slots] == rows.get(tenant, -1)], WOKEN_AT_ONCE, in_order)
         elif len(rows) == 1:
             slots = _first(slots, WOKEN_AT_ONCE, in_order)
         elif len(rows) > FEW_TENANTS and len(slots) > most:
-            shares, leads, served = standings.T
-
-            def rank(some: Rows) -> NDArray[Any]:
-                owners = tenants.take(some)
-                ranks: NDArray[Any] = shares[owners] + leads[owners] * sizes.take(some) * _SIZE_UNIT
-                return ranks
-
-            keys = in_order[0], rank, lambda some: served[tenants.take(some)], in_order[1]
-            is_chosen = np.zeros(len(standings), np.bool_)
+            served = self._fair_share.standings[:, 2]
+            keys = in_order[0], self._ranks, lambda some: served[tenants.take(some)], in_order[1]
+            is_chosen = np.zeros(len(served), np.bool_)
             is_chosen[tenants[_first(slots, most, keys)]] = True
             helped, slots = len(slots), slots[is_chosen[tenants[slots]]]
             has_more = len(slots) < helped
         if len(slots) < 2:
             return [[self._items[slot]] for slot in slots.tolist()], has_more
         slots = slots[np.lexsort((positions[slots], -precedences[slots], tenants[slots]))]
-        owners, ordered = tenants[slots], slots.tolist()
-        starts = [0, *((owners[1:] != owners[:-1]).nonzero()[0] + 1).tolist()]
-        runs = (ordered[start : min(end, start + WOKEN_AT_ONCE)] for start, end in pairwise([*starts, len(slots)]))
-        return [[self._items[slot] for slot in run] for run in runs], has_more
+        by_tenant: dict[int, list[T]] = {}
+        for owner, slot in zip(tenants[slots].tolist(), slots.tolist(), strict=True):
+            if len(own := by_tenant.setdefault(owner, [])) < WOKEN_AT_ONCE:
+                own.append(self._items[slot])
+        return list(by_tenant.values()), has_more
+
+    def _ranks(self, slots: Rows) -> Scores:
+        """As FairShare ranks their first jobs."""
+        owners, standings = self._table[2].take(slots), self._fair_share.standings
+        ranks: Scores = standings[:, 0][owners] + standings[:, 1][owners] * self._table[4].take(slots) * _SIZE_UNIT
+        return ranks
 
     def _helped(self, vacancies: Sequence[Vacancy], preempting_above: float) -> Rows:
-        table = self._table[:, : len(self._items)]
-        precedences, positions, refused_at = table[0], table[1], table[_FIELDS - 1]
-        standard = [(name, table[_FIELDS + at]) for at, name in enumerate(_STANDARD) if name in self._least]
-        is_open = refused_at < self._changes
-        helped: Mask = precedences > 2 * preempting_above + 1
+        table, rows = self._table[:, : len(self._items)], self._fair_share.rows
+        precedences = table[0]
+        options: list[Mask] = [precedences > 2 * preempting_above + 1] if preempting_above < math.inf else []
         for amounts, length, before in vacancies:
-            fits = is_open
+            conditions = [table[_ROW_OF[resource]] <= amounts.get(resource, 0) for resource in self._least]
             if before:
-                earlier = (precedences == before[0]) & (positions <= before[1])
-                fits = earlier | (precedences > before[0]) | (self._length[: len(positions)] <= length)
-            for resource, needs in standard:
-                fits = fits & (needs <= amounts.get(resource, 0))
+                # It passes if its precedence is higher, and on the same if it is its tenant's and comes earlier.
+                outranks = precedences
+                for tenant, last in before[1].items():
+                    earlier = table[1] <= last
+                    outranks = outranks + (earlier & (table[2] == rows.get(tenant, -1)) if len(rows) > 1 else earlier)
+                conditions.append((outranks > before[0]) | (self._length[: len(precedences)] <= length))
             if len(table) > _CUSTOM:
-                fits = fits & _custom_needs_met(table[_CUSTOM::2], table[_CUSTOM + 1 :: 2], amounts)
-            helped |= fits
-        slots: Rows = (helped & is_open).nonzero()[0]
+                conditions.append(_custom_needs_met(table[_CUSTOM::2], table[_CUSTOM + 1 :: 2], amounts))
+            options.append(reduce(and_, conditions) if conditions else np.ones(len(precedences), np.bool_))
+        slots: Rows = (reduce(or_, options) & (table[_FIELDS - 1] < self._changes)).nonzero()[0]
         return slots
 
     def _resize(self, rows: int, slots: int) -> None:
@@ -170,7 +183,7 @@ def _custom_needs_met(names: NDArray[np.int64], needs: NDArray[np.int64], free: 
     return np.asarray(met.all(axis=0))
 
 
-def _first(slots: Rows, most: int, keys: Iterable[Callable[[Rows], NDArray[Any]]]) -> Rows:
+def _first(slots: Rows, most: int, keys: Iterable[_Key]) -> Rows:
     """Pick the lowest slots by these keys, in no order and without a sort."""
     if len(slots) <= most:
         return slots

@@ -148,6 +148,8 @@ class SemaphoreWaiters:
 
     def readmit_some(self) -> bool:
         """Let some of those that are to be reconsidered contend again, and say whether there are more."""
+        if not self._to_reconsider:
+            return False
         self._to_reconsider = min(self._to_reconsider, len(self._unfit))
         for _ in range(min(self._to_reconsider, AT_ONCE)):
             self._to_reconsider -= 1

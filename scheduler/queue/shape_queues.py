@@ -5,7 +5,7 @@ Jobs of one shape have the same task, needs, rules and tenant. One refusal there
 import heapq
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from enum import Enum, auto
+from enum import IntEnum, auto
 from itertools import count, islice
 
 from allotment.model.config import ClusterConfig
@@ -14,6 +14,7 @@ from allotment.model.records import WaitingJob
 from allotment.scheduler.queue.fair_share import FairShare
 from allotment.scheduler.queue.job_queue import (
     AT_ONCE,
+    FEW_TENANTS,
     ORDER_BITS,
     JobQueue,
     QueueName,
@@ -26,7 +27,7 @@ from allotment.scheduler.queue.room_waiters import WOKEN_AT_ONCE, RoomWaiters, V
 from allotment.scheduler.queue.tenant_heap import Place, TenantHeap
 
 
-class Until(Enum):
+class Until(IntEnum):
     """What a parked queue waits for."""
 
     # Enough free room on some node.
@@ -49,10 +50,10 @@ class ShapeQueue(JobQueue):
     __slots__ = ("listed", "name", "parked", "place", "reason", "subject", "tenant")
 
     def __init__(self, name: QueueName, job: WaitingJob) -> None:
-        super().__init__(job)
+        JobQueue.__init__(self, job)
         self.name = name
         self.tenant = job.spec.tenant
-        self.subject = job.subject
+        self.subject: str | None = None
         self.place = self.first_rank
         self.parked: Until | None = None
         self.reason: WaitReason | None = WaitReason.QUEUED
@@ -98,9 +99,9 @@ class ShapeQueues:
         return self._awake > 0 or self._has_new_room or bool(self._woken_up_to or self.to_wake)
 
     @property
-    def has_one_order(self) -> bool:
-        """Say whether all that could go next is awake and of one tenant, so that no placement changes the order."""
-        return len(self._heads) == 1 and not self._has_new_room and not self._woken_up_to
+    def has_known_order(self) -> bool:
+        """Say whether all that could go next is awake and of few tenants, so that `take_while` can tell the order."""
+        return len(self._heads) <= FEW_TENANTS and not (self._has_new_room or self._woken_up_to)
 
     def queue_of(self, job: WaitingJob) -> ShapeQueue:
         return self.by_name[self._name(job)]
@@ -109,12 +110,12 @@ class ShapeQueues:
         return self.by_name.get(self._name(job))
 
     def add(self, job: WaitingJob) -> None:
-        name = self._name(job)
+        name = self._name(job) if self._alone else queue_name(job)
         if (queue := self.by_name.get(name)) is None:
             queue = self.by_name[name] = ShapeQueue(name, job)
-            if queue.tenant not in self.tenants:
+            if not (queues := self.tenants.get(queue.tenant, 0)):
                 self._fair_share.add_tenant(queue.tenant)
-            self.tenants[queue.tenant] = self.tenants.get(queue.tenant, 0) + 1
+            self.tenants[queue.tenant] = queues + 1
             self._awake += 1
         else:
             queue.add(job)
@@ -135,24 +136,34 @@ class ShapeQueues:
         elif queue.first is not first:
             self.wake_queue(queue)
 
-    def take_while(self, wanted: Callable[[WaitingJob], bool], most: int) -> list[WaitingJob]:
-        """Take out the jobs that come next, up to the first that is not wanted. It needs `has_one_order`."""
-        (heads,) = self._heads.values()
-        taken: list[WaitingJob] = []
-        while heads and len(taken) < most:
-            place, entry, queue = heads[0]
-            if queue.parked or queue.place != place or not queue.by_rank:
-                heapq.heappop(heads)
-                continue
-            if not wanted(queue.first):
-                break
-            taken.append(queue.first)
+    def take_while(self, queue: ShapeQueue, wanted: Callable[[WaitingJob], bool], most: int) -> list[WaitingJob]:
+        """Take out the jobs that come next, from `queue`'s first up to one that is not wanted.
+
+        It needs `has_known_order`. Each job counts towards its tenant's share at once, so the caller must book them.
+        """
+        if not (most and wanted(queue.first)):
+            return []
+        others = [self._head_of(tenant) for tenant in list(self._heads) if tenant != queue.tenant]
+        order = sorted([(self._place_among_tenants(head), head) for head in others if head is not None])
+        taken, changed, rank_after = [], self._tenants.changed, self._fair_share.projection()
+        while True:
+            taken.append(job := queue.first)
             queue.pop_first()
+            changed[tenant := queue.tenant] = None
             if queue.by_rank:
-                heapq.heapreplace(heads, (self._place(queue), entry, queue))
+                heapq.heapreplace(self._heads[tenant], (self._place(queue), next(self._entries), queue))
             else:
-                heapq.heappop(heads)
+                heapq.heappop(self._heads[tenant])
                 self._close(queue)
+            head = self._head_of(tenant)
+            if order and head is not None:
+                place = head.place >> ORDER_BITS, rank_after(job, head.first), head.place, tenant
+                head = heapq.heappushpop(order, (place, head))[1]
+            elif order:
+                head = heapq.heappop(order)[1]
+            if head is None or len(taken) == most or not wanted(head.first):
+                break
+            queue = head
         if self._alone:
             self._alone.difference_update([job.id for job in taken])
         return taken
@@ -163,14 +174,16 @@ class ShapeQueues:
         self._alone.add(job.id)
         self.add(job)
 
-    def park(self, queue: ShapeQueue, until: Until, reason: WaitReason | None, length: float = 0.0) -> None:
-        """Offer no more of this queue until it may do better. `length` is as for RoomWaiters."""
+    def park(
+        self, queue: ShapeQueue, until: Until, reason: WaitReason | None, length: float = 0.0, was_tried: bool = True
+    ) -> None:
+        """Offer no more of this queue until it may do better. The last two are as for RoomWaiters."""
         if queue.parked:
             self._unpark(queue)
-        queue.parked, queue.reason = until, reason
+        queue.parked, queue.reason, queue.subject = until, reason, queue.first.subject
         self.parked_by_subject.setdefault(queue.subject, {})[queue] = None
         if until is Until.ROOM:
-            self._short_of_room.add(queue, queue.first, length)
+            self._short_of_room.add(queue, queue.first, length, was_tried)
         else:
             self._parked[until][queue.name] = queue
         self._awake -= 1
@@ -209,18 +222,20 @@ class ShapeQueues:
     def in_order(self, reranked: Sequence[str], find_room: FindRoom) -> Iterator[ShapeQueue]:
         """Yield the queue whose first job is next. The caller must take that job out or park the queue."""
 
-        def place(tenant: str) -> Place | None:
+        def place(tenant: str) -> "Place | None":
             queue = self._first_awake(tenant, find_room)
             return None if queue is None else self._place_among_tenants(queue)
 
         tenants, unwoken, batch = self._tenants, None, min(max(len(reranked) // 2, 1), AT_ONCE)
-        tenants.changed |= {tenant: None for tenant in (*reranked, *self._woken_up_to) if tenant in self._heads}
+        for tenant in (*reranked, *self._woken_up_to):
+            if tenant in self._heads:
+                tenants.changed[tenant] = None
         if self._has_new_room:
             self._woken_up_to.clear()
             unwoken = self._wake_tenants(batch, find_room)
-        tenants.changed |= dict.fromkeys(self._woken_up_to)
+            tenants.changed |= dict.fromkeys(self._woken_up_to)
         left_out = tenants.begin_cycle(self._heads)
-        while True:
+        while tenants.changed or tenants or unwoken:
             if len(tenants.changed) == 1 and not (tenants or unwoken):
                 tenant = next(iter(tenants.changed))
             elif (tenant_first := tenants.pop(place, unwoken)) is not None:
@@ -249,17 +264,19 @@ class ShapeQueues:
         self._has_new_room = has_more or len(woken) > most
         return self._place_among_tenants(woken[: most + 1][-1][0]) if self._has_new_room else None
 
+    def _head_of(self, tenant: str) -> ShapeQueue | None:
+        heads = self._heads.get(tenant)
+        while heads:
+            place, _, queue = heads[0]
+            if queue.parked is None and queue.place == place and queue.by_rank:
+                return queue
+            heapq.heappop(heads)
+        self._heads.pop(tenant, None)
+        return None
+
     def _first_awake(self, tenant: str, find_room: FindRoom) -> ShapeQueue | None:
         while True:
-            heads, queue = self._heads.get(tenant), None
-            while heads:
-                place, _, queue = heads[0]
-                if queue.parked is None and queue.place == place and queue.by_rank:
-                    break
-                heapq.heappop(heads)
-            else:
-                self._heads.pop(tenant, None)
-                queue = None
+            queue = self._head_of(tenant)
             woken_up_to = self._woken_up_to.get(tenant)
             if woken_up_to is None or (queue is not None and queue.place <= woken_up_to):
                 return queue
@@ -286,8 +303,9 @@ class ShapeQueues:
             self._unpark(queue)
         self._awake -= 1
         del self.by_name[queue.name]
-        self.tenants[queue.tenant] -= 1
-        if not self.tenants[queue.tenant]:
+        if queues := self.tenants[queue.tenant] - 1:
+            self.tenants[queue.tenant] = queues
+        else:
             del self.tenants[queue.tenant]
             self._fair_share.remove_tenant(queue.tenant)
 

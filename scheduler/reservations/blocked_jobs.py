@@ -145,7 +145,7 @@ class BlockedJobs:
             self._by_precedence = sorted((place >> ORDER_BITS, n, q.tenant, q.first) for place, n, q in entries)
 
     def _relist_some(self) -> None:
-        for _ in range(min(len(self._to_reconsider), AT_ONCE)):
+        for _ in range(min(len(self._to_reconsider), AT_ONCE)) if self._to_reconsider else ():
             queue = self._to_reconsider.popitem(last=False)[0]
             queue.listed = None
             if queue and queue.parked:

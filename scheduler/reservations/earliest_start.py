@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import count, islice
+from operator import itemgetter
 
 from allotment.model.records import Booking, WaitingJob
 from allotment.policy.placement.fits import Fit, any_fits, bookings_for
@@ -20,6 +21,10 @@ NODES_COMPARED = 32
 NODES_TRIED = 8
 # A job of unknown length is guessed to need this much more, and twice what it has had.
 UNKNOWN_REMAINDER = 300.0
+
+# Whether a booking stays, its end, its id and itself. What is leaving is first, to spare further victims.
+_Guess = tuple[bool, float, str, Booking]
+_BOOKING = itemgetter(-1)
 
 
 class EarliestStart:
@@ -60,18 +65,11 @@ class EarliestStart:
     ) -> Opening | None:
         """Look among `usages`, which are the most promising first."""
         first = jobs[0]
-        by_end = partial(self._by_end, first, now=now)
-
-        def search(among: Sequence[NodeUsage]) -> Opening | None:
-            if len(among) == 1 and only_amounts_count(self.ledger, first, among[0], ahead):
-                return self._by_amounts(first, among[0], ahead, now)
-            pool = [booking for _, booking in by_end(in_the_way(self.ledger, jobs, among))]
-            return self.without(jobs, among, ahead, pool)
-
         if not usages:
             return None
         if first.gang or len(usages) == 1:
-            return search(usages)
+            return self._search(jobs, usages, ahead, now)
+        by_end = partial(self._by_end, first, now=now)
         here = ((usage, list(self.ledger.on_node.get(usage.name, {}).values())) for usage in usages)
         times = ((time_to_room(usage, first, by_end(bookings)), usage) for usage, bookings in here)
         hopeful = sorted(islice(((time, usage) for time, usage in times if time < math.inf), NODES_COMPARED), key=_time)
@@ -79,7 +77,7 @@ class EarliestStart:
         for at_best, usage in hopeful[:NODES_TRIED]:
             if best and best[0] <= at_best:
                 break
-            if opening := search([usage]):
+            if opening := self._search(jobs, [usage], ahead, now):
                 time = self.guessed_start(first, opening, now)
                 best = min(best or (time, opening), (time, opening), key=_time)
         return best[1] if best else None
@@ -117,36 +115,44 @@ class EarliestStart:
         solution = find_places(ledger, jobs, fits, lambda: next(self._ids))
         return [booking for _, _, booking in solution] if solution else None
 
-    def _by_amounts(
-        self, job: WaitingJob, usage: NodeUsage, ahead: Sequence[Reservation], now: float
+    def _search(
+        self, jobs: Sequence[WaitingJob], usages: Sequence[NodeUsage], ahead: Sequence[Reservation], now: float
     ) -> Opening | None:
-        ledger = self.ledger
-        if not self.feasible.of(job)[usage.row] or _exceeds(job, usage):
+        ledger, job, usage = self.ledger, jobs[0], usages[0]
+        if len(usages) > 1 or not only_amounts_count(ledger, job, usage, ahead):
+            pool = [guess[-1] for guess in self._guesses(job, in_the_way(ledger, jobs, usages), now)]
+            return self.without(jobs, usages, ahead, pool)
+        if not self.feasible.of(job)[usage.row] or (usage.overcommits and _exceeds(job, usage)):
             return None
-        pool = [booking for _, booking in self._by_end(job, ledger.on_node.get(usage.name, {}).values(), now)]
-        if (awaited := RoomForecast(ledger, usage, ahead).awaited_by(job.spec.needs, pool)) is None:
+        guesses = self._guesses(job, ledger.on_node.get(usage.name, {}).values(), now)
+        if (awaited := RoomForecast(ledger, usage, ahead).awaited_by(job.spec.needs, map(_BOOKING, guesses))) is None:
             return None
         return Opening([Booking.of(job, next(self._ids), usage.name)], awaited)
 
     def _by_end(self, job: WaitingJob, bookings: Iterable[Booking], now: float) -> list[tuple[float, Booking]]:
-        """List the bookings that will end, each with a guess at when it and those before it will be gone."""
-        # What is already leaving goes first, so that nothing more is preempted while that will do.
+        return [(end, booking) for _, end, _, booking in self._guesses(job, bookings, now)]
+
+    def _guesses(self, job: WaitingJob, bookings: Iterable[Booking], now: float) -> list[_Guess]:
+        """List in order the bookings that will end, each with a guess at when it and those before it will be gone."""
         guesses, unknown, leaving = [], [], self.leaving
         for booking in bookings:
-            if (end := self.known_end(job, booking, now)) is not None:
-                guesses.append((booking.id not in leaving, end, booking.id, booking))
+            stays = booking.id not in leaving
+            end = expected_end(booking, now) if stays and not booking.preemptible else self.known_end(job, booking, now)
+            if end is not None:
+                guesses.append((stays, end, booking.id, booking))
             elif not booking.endless:
                 unknown.append((-booking.placed_at, booking.id, booking))
-        for number, (_, _, booking) in enumerate(sorted(unknown), 1):
+        for number, (_, _, booking) in enumerate(sorted(unknown), 1) if unknown else ():
             # The last of several takes longer than any one of them is likely to.
             end = now + UNKNOWN_REMAINDER * (1 + math.log(number)) + 2 * max(now - booking.placed_at, 0)
             guesses.append((True, end, booking.id, booking))
-        return [(end, booking) for _, end, _, booking in sorted(guesses)]
+        guesses.sort()
+        return guesses
 
 
 def _exceeds(job: WaitingJob, usage: NodeUsage) -> bool:
     """Overcommit lets jobs share a resource, but one job cannot have more than there really is."""
-    return usage.overcommits and any(n > usage.node.spec.capacity.get(name, 0) for name, n in job.spec.needs.items())
+    return any(n > usage.node.spec.capacity.get(name, 0) for name, n in job.spec.needs.items())
 
 
 def _time(entry: tuple[float, object]) -> float:

@@ -21,6 +21,7 @@ class Reservation:
 
     jobs: Sequence[WaitingJob]
     number: int
+    first: WaitingJob = field(init=False)
     opening: Opening = field(init=False)
     start: float | None = None
     guess: float = 0.0
@@ -34,36 +35,35 @@ class Reservation:
     limits: set[str] = field(default_factory=set)
     awaited: set[str] = field(default_factory=set)
     has_topology: bool = False
+    # Whether it also keeps part of a quota, a limit or a topology domain.
+    is_wide: bool = False
     # When each job that backfilled on its estimate should end.
     promises: dict[str, float] = field(default_factory=dict)
     overrun: bool = False
 
-    @property
-    def first(self) -> WaitingJob:
-        return self.jobs[0]
+    def __post_init__(self) -> None:
+        self.first = self.jobs[0]
 
     @property
     def place(self) -> tuple[int, int]:
         """A reservation holds against those that come after it in this order, so no two can block each other."""
         return -precedence(self.first), self.number
 
-    @property
-    def is_wide(self) -> bool:
-        """Whether it also keeps part of a quota, a limit or a topology domain."""
-        return bool(self.groups or self.tenants or self.limits or self.has_topology)
-
     def move_to(self, opening: Opening, cluster: ClusterUsage) -> None:
         bookings = opening.bookings
         self.opening, self.stale = opening, False
-        self.nodes = {name for booking in bookings for name in (booking.node, booking.controller) if name}
         self.awaited = {booking.id for booking in opening.awaited}
-        self.has_topology = any(booking.topology for booking in bookings)
-        if not (cluster.has_group_limits or cluster.quotas or cluster.limit_users or self.is_wide):
+        self.nodes, self.has_topology = set(), False
+        for booking in bookings:
+            self.nodes.update((booking.node, booking.controller or booking.node))
+            self.has_topology = self.has_topology or bool(booking.topology)
+        if not (cluster.has_group_limits or cluster.quotas or cluster.limit_users or self.is_wide or self.has_topology):
             return
         self.groups = {group for name in self.nodes for group in cluster.usages[name].limits}
         self.tenants = {booking.tenant for booking in bookings} & cluster.quotas.keys()
         freed = {key for booking in opening.awaited for key in booking.limits if places_left(cluster, key) < math.inf}
         self.limits = {key for booking in bookings for key in booking.limits} & freed
+        self.is_wide = bool(self.groups or self.tenants or self.limits or self.has_topology)
 
     def outranks(self, job: WaitingJob) -> bool:
         """For a job with no reservation of its own."""
@@ -90,7 +90,7 @@ class Reservation:
 
     def trusts_estimate(self, booking: Booking, now: float) -> bool:
         """Say whether a job should be gone by the reserved start. One overrun ends all such trust."""
-        self.overrun = self.overrun or any(end <= now for end in self.promises.values())
+        self.overrun = self.overrun or (bool(self.promises) and min(self.promises.values()) <= now)
         return not self.overrun and self._ends_in_time(booking, booking.estimate, now)
 
     def is_sure_of(self, booking: Booking, now: float, grace: float) -> bool:

@@ -48,8 +48,10 @@ class Reservations:
 
     @property
     def next_wake(self) -> float:
-        steps = (min(self._review.next_due(each), self._preemptor.due(each)) for each in self.table.in_order)
-        return min(steps, default=math.inf)
+        wake = math.inf
+        for each in self.table.in_order:
+            wake = min(wake, self._review.next_due(each), self._preemptor.due(each))
+        return wake
 
     def status(self) -> list[ReservationStatus]:
         return [
@@ -117,8 +119,8 @@ class Reservations:
                 # The job behind it was refused too, and may be owed another.
                 if reason is not WaitReason.QUOTA and self._goes_alone(queue):
                     self._queues.set_apart(jobs[0])
-                    self._park(queue, until, reason)
-                self._park(self._queues.queue_of(jobs[0]), until, reason)
+                    self._park(queue, until, reason, was_tried=False)
+                self._park(self._queues.queue_of(jobs[0]), until, reason, was_tried=False)
 
     def note_lacks_token(self, jobs: Sequence[WaitingJob], rate: str, now: float) -> None:
         """A job keeps its room while it waits for a token that is near."""
@@ -147,7 +149,8 @@ class Reservations:
 
     @property
     def _lowest_preemptible(self) -> float:
-        return min(self._ledger.preemptible_priorities, default=math.inf)
+        priorities = self._ledger.preemptible_priorities
+        return min(priorities) if priorities else math.inf
 
     def _on_change(self, reservation: Reservation) -> None:
         """It has ended, moved or been put off, any of which may let other jobs in."""
@@ -156,10 +159,10 @@ class Reservations:
         if (job := self._backlog.jobs.get(reservation.first.id)) and (queue := self._queues.find_queue(job)):
             self.blocked.add(queue)
 
-    def _park(self, queue: ShapeQueue, until: Until, reason: WaitReason | None) -> None:
+    def _park(self, queue: ShapeQueue, until: Until, reason: WaitReason | None, was_tried: bool = True) -> None:
         job, reserved = queue.first, queue.first in self.table
         length = min(job.spec.timeout or math.inf, self._backlog.learning.estimate(job) or math.inf)
-        self._queues.park(queue, until, reason, 0.0 if reserved or job.spec.preemptible else length)
+        self._queues.park(queue, until, reason, 0.0 if reserved or job.spec.preemptible else length, was_tried)
         if not reserved:
             self.blocked.add(queue)
 

@@ -1,7 +1,6 @@
 """The making of reservations, and their review as jobs and nodes come and go."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from allotment.model.records import WaitingJob
@@ -63,15 +62,15 @@ class ReservationReview:
 
     def find_opening(self, jobs: Sequence[WaitingJob], ahead: Sequence[Reservation], now: float) -> Opening | None:
         """Look among the most promising nodes that few others have reserved."""
-        reserved = Counter(
-            [name for each in ahead if not self._search.awaits_only_preempted(each) for name in each.nodes]
-        )
+        reserved: dict[str, int] = {}
+        for each in ahead:
+            for name in () if self._search.awaits_only_preempted(each) else each.nodes:
+                reserved[name] = reserved.get(name, 0) + 1
         kinds = {(job.task, job.spec.queue_key): job for job in jobs}.values()
         most = None if jobs[0].gang else MAX_NODES_SEARCHED
-        usages = dict.fromkeys(usage for job in kinds for usage in self._search.feasible.nearest_first(job, most))
-        return self._search.soonest(
-            jobs, [usage for usage in usages if reserved[usage.name] < MAX_ON_A_NODE], ahead, now
-        )
+        usages = {usage: None for job in kinds for usage in self._search.feasible.nearest_first(job, most)}
+        open_usages = [usage for usage in usages if reserved.get(usage.name, 0) < MAX_ON_A_NODE]
+        return self._search.soonest(jobs, open_usages, ahead, now)
 
     def assign(self, reservation: Reservation, opening: Opening, now: float) -> Reservation:
         start, guess = self._times(reservation.first, opening, now)
@@ -111,9 +110,9 @@ class ReservationReview:
         if not reservation.stale and not reconsider:
             return True
         jobs, in_order = reservation.jobs, self._table.in_order
-        ahead = self.up_to_date(in_order[: in_order.index(reservation)], now)
-        names = dict.fromkeys(booking.node for booking in reservation.opening.bookings)
-        usages = [usage for name in names if (usage := self._ledger.usages.get(name))]
+        ahead = [] if in_order[0] is reservation else self.up_to_date(in_order[: in_order.index(reservation)], now)
+        nodes = self._ledger.usages
+        usages = list({nodes[each.node]: None for each in reservation.opening.bookings if each.node in nodes})
         opening = self._search.soonest(jobs, usages, ahead, now) if usages else None
         if reconsider or not opening:
             reservation.chosen_at = now
@@ -128,10 +127,12 @@ class ReservationReview:
         return opening is not None
 
     def _times(self, job: WaitingJob, opening: Opening, now: float) -> tuple[float | None, float]:
-        ends = [end for each in opening.awaited if (end := self._search.known_end(job, each, now)) is not None]
-        if len(ends) < len(opening.awaited):
-            return None, self._search.guessed_start(job, opening, now)
-        start = max(ends, default=now)
+        start = now
+        for each in opening.awaited:
+            if (end := self._search.known_end(job, each, now)) is None:
+                return None, self._search.guessed_start(job, opening, now)
+            if end > start:
+                start = end
         return start, start
 
     def _gains(self, job: WaitingJob, present: Opening, other: Opening, now: float) -> bool:

@@ -1,6 +1,6 @@
 """A summary of the free room on the nodes that have changed, which is all that could help a queue that lacks room."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 
 import numpy as np
 
@@ -11,8 +11,9 @@ from allotment.scheduler.cluster.columns import Column
 from allotment.scheduler.cluster.ledger import Ledger
 from allotment.scheduler.queue.job_queue import position, precedence
 from allotment.scheduler.queue.room_waiters import Vacancy
-from allotment.scheduler.reservations.reservation import spare_on
+from allotment.scheduler.reservations.reservation import Reservation
 from allotment.scheduler.reservations.review import ReservationReview
+from allotment.scheduler.reservations.room_forecast import RoomForecast
 from allotment.scheduler.reservations.table import ReservationTable
 
 # Past this many nodes that each have the most of something, the rest are merged into one that has the most of all.
@@ -25,29 +26,40 @@ def find_vacancies(
     ledger: Ledger, nodes: Set[str], table: ReservationTable, review: ReservationReview, now: float
 ) -> list[Vacancy]:
     """A reserved node gives two: all that is free, for those who may use it, and what is spare, for any job."""
-    reserved, spare_by_row = [], {}
+    reserved, spare = [], {}
     for name in sorted(table.by_node.keys() & nodes):
         if not (usage := ledger.usages.get(name)) or not _is_open(usage):
             continue
-        if not (here := [each for each in review.up_to_date(table.by_node.get(name, ()), now) if name in each.nodes]):
-            continue
-        amounts = _free(usage)
-        length = max(0.0 if each.start is None else max(each.start - now, 0) for each in here)
-        last = max((-precedence(each.first), position(each.first)) for each in here)
-        reserved.append(Vacancy(amounts, length, (-last[0], last[1])))
-        spare = spare_on(name, amounts, here)
-        spare_by_row[usage.row] = {resource: max(min(n, spare[resource]), 0) for resource, n in amounts.items()}
+        if here := [each for each in review.up_to_date(table.by_node.get(name, ()), now) if name in each.nodes]:
+            here.sort(key=table.in_order.index)
+            reserved.append(_reserved(_free(usage), here, now))
+            spare[name] = RoomForecast(ledger, usage, here).spare()
+    # A node with no process to spare has nothing.
+    names = [name for name in nodes if name in ledger.rows and spare.get(name, {}) is not None]
     if len(nodes) <= FEW_NODES:
-        usages = (usage for name in nodes if (usage := ledger.usages.get(name)) and _is_open(usage))
-        return [*(Vacancy(spare_by_row.get(usage.row) or _free(usage)) for usage in usages), *reserved]
-    rows = np.array([row for name in nodes if (row := ledger.rows.get(name)) is not None], np.intp)
+        usages = filter(_is_open, map(ledger.usages.__getitem__, names))
+        return [*[Vacancy(spare.get(usage.name) or _free(usage)) for usage in usages], *reserved]
+    rows = np.array([ledger.rows[name] for name in names], np.intp)
     rows = np.sort(rows[ledger.open[rows]])
     if not len(rows) or not ledger.free:
-        return [Vacancy({})] * bool(len(rows))
+        return [Vacancy({})] * bool(len(rows)) + reserved
     free = np.maximum(ledger.state[: len(ledger.free), rows], 0)
-    for row, left in spare_by_row.items():
-        free[:, np.searchsorted(rows, row)] = [left.get(resource, 0) for resource in ledger.free]
+    for name, left in spare.items():
+        if left:
+            free[:, np.searchsorted(rows, ledger.rows[name])] = [left.get(resource, 0) for resource in ledger.free]
     return [*_roomiest(ledger, free), *reserved]
+
+
+def _reserved(amounts: Amounts, here: Sequence[Reservation], now: float) -> Vacancy:
+    """It is for the jobs that one of these reservations, which are in order, does not hold against."""
+    length, lowest = 0.0, precedence(here[-1].first)
+    positions: dict[str, int] = {}
+    for each in here:
+        if each.start is not None and each.start - now > length:
+            length = each.start - now
+        if precedence(job := each.first) == lowest:
+            positions[job.spec.tenant] = max(position(job), positions.get(job.spec.tenant, position(job)))
+    return Vacancy(amounts, length, (lowest, positions))
 
 
 def _is_open(usage: NodeUsage) -> bool:
@@ -55,7 +67,7 @@ def _is_open(usage: NodeUsage) -> bool:
 
 
 def _free(usage: NodeUsage) -> Amounts:
-    return {resource: max(amount, 0) for resource, amount in usage.free.items()}
+    return {resource: amount if amount > 0 else 0 for resource, amount in usage.free.items()}
 
 
 def _roomiest(ledger: Ledger, free: Column) -> Iterator[Vacancy]:

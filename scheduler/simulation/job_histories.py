@@ -60,10 +60,10 @@ class JobHistory:
     spent_attempts: int = 0
     least_memory: int = 0
     runs: list[JobRun] = field(default_factory=list)
+    job: WaitingJob = field(init=False)
 
-    @property
-    def job(self) -> WaitingJob:
-        return self.workload_job.job
+    def __post_init__(self) -> None:
+        self.job = self.workload_job.job
 
     @property
     def memory_kills(self) -> int:

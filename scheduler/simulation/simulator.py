@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
+from operator import attrgetter
 
 from allotment.model.measured import MeasuredRun
 from allotment.model.quantities import format_duration
@@ -35,6 +36,7 @@ NOT_SUBMITTED = "not_submitted"
 CRASH_BACKOFF, MAX_BACKOFF = 1.0, 300.0
 # If nodes only give jobs back for this long, and nothing else is to come, they always will.
 STUCK_AFTER = 60.0
+_JOB_FIELDS = attrgetter(*WaitingJob.__dataclass_fields__)
 
 
 class Simulator:
@@ -124,8 +126,8 @@ class Simulator:
         return max(round(self.now + seconds, 9), self.now)
 
     def _end_what_is_due(self) -> None:
-        due = [self._by_id[job_id] for job_id in self._endings.take_due(self.now)]
-        for history in due:
+        for job_id in self._endings.take_due(self.now):
+            history = self._by_id[job_id]
             workload_job, timeout = history.workload_job, history.job.spec.timeout
             if timeout is not None and workload_job.duration > timeout:
                 self._end(
@@ -183,13 +185,13 @@ class Simulator:
         assert history.order is not None
         if ready_at is None:
             ready_at = self.now if history.runs else history.job.ready_at
-        version = next(self._versions)
-        job = self._with_endings(history.job)
-        if history.given_back or any(run.preempted for run in history.runs):
+        # A copy, which `replace` takes several times as long to make.
+        job = WaitingJob(*_JOB_FIELDS(self._with_endings(history.job)))
+        job.order, job.version, job.ready_at, job.gang = history.order, next(self._versions), ready_at, membership
+        job.least_memory = history.least_memory or job.least_memory
+        if history.given_back or (history.runs and any(run.preempted for run in history.runs)):
             job = job.after_preemption()
-        if history.least_memory:
-            job = replace(job, least_memory=history.least_memory)
-        self._engine.apply([replace(job, order=history.order, version=version, ready_at=ready_at, gang=membership)])
+        self._engine.apply([job])
 
     def _with_endings(self, job: WaitingJob) -> WaitingJob:
         if (after := job.after) is None:

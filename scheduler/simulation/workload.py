@@ -105,7 +105,8 @@ def file_workload(file: PlanFile, scenario: Scenario, durations: Durations) -> W
             duration, source = math.inf, DurationSource.ENDLESS
         outcome, booking = JobState(entry.outcome or JobState.SUCCEEDED), scenario.running.get(job.id)
         # Gangs form as their members are submitted, which need not be in the order of the file.
-        alone, uses = replace(job, gang=None), whole_amounts(entry.uses) if entry.uses else {}
+        alone = replace(job, gang=None) if job.gang else job
+        uses = whole_amounts(entry.uses) if entry.uses else {}
         workload_jobs.append(WorkloadJob(job.id, alone, duration, source, job.ready_at, outcome, booking, uses=uses))
     cluster = scenario.cluster
     replicas = [replace(booking, preemptible=False) for booking in cluster.bookings.values() if booking.endless]

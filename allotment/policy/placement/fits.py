@@ -5,15 +5,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from allotment.model.gpu_memory import wants_a_device
-from allotment.model.records import Booking, NodeChoice, Role, WaitingJob
+from allotment.model.records import Booking, NodeChoice, NodeState, Role, WaitingJob
 from allotment.policy.placement.cluster_usage import ClusterUsage
 from allotment.policy.placement.node_usage import NodeUsage
-from allotment.policy.placement.rules import FITTING, first_refusal, refusal_on
+from allotment.policy.placement.refusals import is_short
+from allotment.policy.placement.rules import FITTING, depends_only_on_room, first_refusal, refusal_on
 from allotment.policy.placement.shared_rules import controllers_for
 
 # Only a gang's search looks past the first controller, in case a later member needs that one's room.
 CONTROLLERS_TRIED = 3
 _ONLY_NODE = NodeChoice()
+_READY = NodeState.READY
 
 
 @dataclass(slots=True)
@@ -24,6 +26,14 @@ class Fit:
     oversize: bool = False
     choice: NodeChoice = _ONLY_NODE
     gap: int | None = None
+
+
+def fits_on(cluster: ClusterUsage, job: WaitingJob, usage: NodeUsage) -> bool:
+    """Say whether the rules of FITTING pass. For most jobs and nodes, that is a matter of free amounts alone."""
+    if usage.devices or usage.oversize_jobs or usage.overcommits or not depends_only_on_room(cluster, job):
+        return not first_refusal(FITTING, cluster, job, usage)
+    node = usage.node
+    return not is_short(job.spec.needs, usage.free) and usage.jobs < node.spec.processes and node.state is _READY
 
 
 def any_fits(cluster: ClusterUsage, job: WaitingJob, among: Sequence[NodeUsage] | None = None) -> Iterator[Fit]:

@@ -25,11 +25,14 @@ class Opening(NamedTuple):
 
 def expected_end(booking: Booking, now: float) -> float | None:
     """An estimate that has been overrun says nothing more."""
-    soonest = None
-    for length in () if booking.endless else (booking.estimate, booking.timeout):
-        if length and now <= (end := booking.placed_at + length) and (soonest is None or end < soonest):
-            soonest = end
-    return soonest
+    if booking.endless:
+        return None
+    began, first, last = booking.placed_at, booking.estimate, booking.timeout
+    if not first or (last and last < first):
+        first, last = last, first
+    if first and now <= began + first:
+        return began + first
+    return began + last if last and now <= began + last else None
 
 
 def coexists(cluster: ClusterUsage, booking: Booking, tenants: Collection[str], limits: Collection[str]) -> bool:

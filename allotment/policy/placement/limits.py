@@ -36,8 +36,10 @@ def full_limits(cluster: ClusterUsage, jobs: Sequence[WaitingJob]) -> list[str]:
 
 def rates_of(cluster: ClusterUsage, job: WaitingJob) -> dict[str, float]:
     """The rates that hold for a job, by the names of their clocks."""
-    limits = ((key, limit_of(cluster.config, key)) for key in job.spec.limits)
-    rates = {LIMIT_RATE + key: limit.rate for key, limit in limits if limit and limit.rate}
+    rates = {}
+    for key in job.spec.limits:
+        if (limit := limit_of(cluster.config, key)) and limit.rate:
+            rates[LIMIT_RATE + key] = limit.rate
     if rate := cluster.task_rates.get(job.task):
         rates[TASK_RATE + job.task] = rate
     return rates
@@ -111,7 +113,8 @@ def within_quotas(cluster: ClusterUsage, jobs: Sequence[WaitingJob], alone: bool
 
 def never_admitting(config: ClusterConfig, jobs: Sequence[WaitingJob]) -> str | None:
     """Name a limit that could never admit these jobs at once."""
-    for key, wanted in Counter(key for job in jobs for key in job.spec.limits).items():
+    keys = [key for job in jobs for key in job.spec.limits]
+    for key, wanted in Counter(keys).items() if keys else ():
         if (limit := limit_of(config, key)) is None or (limit.concurrent is not None and limit.concurrent < wanted):
             return key
     return None

@@ -81,9 +81,9 @@ class NodeUsage:
 
     def charge(self, amounts: Amounts, sign: int, gpus: Sequence[int] = ()) -> None:
         free = self.free
-        for resource, amount in amounts.items():
+        for resource in amounts:
             if resource in free:
-                free[resource] -= sign * amount
+                free[resource] -= sign * amounts[resource]
         for group in self.limits:
             for resource, amount in self.counted(amounts, gpus).items():
                 group.used[resource] += sign * amount

@@ -31,4 +31,7 @@ def shortage(
 
 
 def is_short(wanted: Amounts, available: Amounts) -> bool:
-    return any(amount > available.get(resource, 0) for resource, amount in wanted.items())
+    for resource in wanted:  # noqa: SIM110, as a generator takes several times as long
+        if wanted[resource] > available.get(resource, 0):
+            return True
+    return False

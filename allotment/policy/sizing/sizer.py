@@ -82,9 +82,10 @@ class Sizer:
         self._ceilings, self._sizes, self._cached = Ceilings(self._cluster), {}, 0
 
     def estimate(self, job: WaitingJob) -> float | None:
-        if job.spec.estimate or job.spec.endless or not (usage := self.tasks.get(job.subject or "")):
-            return job.spec.estimate
-        return usage.model.seconds(job.spec.input_size)
+        spec = job.spec
+        if spec.estimate or spec.endless or not (usage := self.tasks.get(job.task or job.subject or "")):
+            return spec.estimate
+        return usage.model.seconds(spec.input_size)
 
     def expected_seconds(self, job: WaitingJob) -> float | None:
         """The likely run time, to order jobs by. Unlike `estimate` it does not err on the long side."""

@@ -43,6 +43,7 @@ class UsageModel:
         # Runs that were cut short, each with the number of runs that were complete by then.
         self._cut_short: deque[tuple[int, Run]] = deque(maxlen=LASTING)
         self._seconds: deque[float] = deque(maxlen=TIMED_RUNS)
+        self._longest: float | None = None
         self._seconds_by_size = Forecast(MAX_RUNS, LEAST_SECONDS)
         # By class of size, and under None for all sizes.
         self._cpu: defaultdict[int | None, CpuUsage] = defaultdict(CpuUsage)
@@ -57,6 +58,8 @@ class UsageModel:
             self._cut_short = deque((cut for cut in self._cut_short if cut[0] + LASTING > self._completed), LASTING)
         self._memory.add(0, run.memory)
         self._seconds.append(run.seconds)
+        if len(self._seconds) >= MIN_TIMED_RUNS:
+            self._longest = max(self._seconds) or 0.001
         self._cpu[None].add(run.cpu, run.seconds)
         if run.input_size is not None:
             self._cpu[_size_class(run.input_size)].add(run.cpu, run.seconds)
@@ -84,7 +87,7 @@ class UsageModel:
         """It errs on the long side, since a backfill that overruns delays the job that it went ahead of."""
         if input_size is not None and len(self._seconds_by_size.samples) >= MIN_TIMED_RUNS:
             return min(self._seconds_by_size.at(input_size), MAX_SECONDS)
-        return (max(self._seconds) or 0.001) if len(self._seconds) >= MIN_TIMED_RUNS else None
+        return self._longest
 
     def typical_seconds(self, input_size: float | None) -> float | None:
         """The mean of the last two runs, or the prediction for this size if there is one."""

@@ -204,6 +204,20 @@ def test_freed_room_is_offered_to_only_so_many_tenants_and_the_urgent_one_gets_i
     assert most[30 * STEP] < 1.3 * most[5 * STEP]
 
 
+def test_reserved_room_is_not_offered_to_the_earlier_jobs_of_other_tenants():
+    total = {}
+    for size in (5 * STEP, 30 * STEP):
+        earlier = [job(f"j{n}", tenant=f"t{n}") for n in range(size)]
+        scheduler = at_rest(node("n", cpu=4), *(job(f"running{n}") for n in range(3)), job("large", {"cpu": 4}))
+        assert not placed(then(scheduler, job("passer")), NOW)
+        assert "large" in scheduler.reservations.table.by_job
+        assert not lines_run_by_cycle(then(scheduler, *earlier))[1]
+        lines, first = lines_run_by_cycle(then(scheduler, ended=["running0"]))
+        assert not first
+        total[size] = sum(lines)
+    assert total[30 * STEP] < 1.3 * total[5 * STEP]
+
+
 def test_jobs_run_and_end_while_very_many_queues_are_counted():
     keyed = [job(f"k{n}", {}, mutex=f"key{n // 2}") for n in range(4 * STEP)]
     delayed = [job(f"d{n}", tenant=f"d{n}", ready_at=2 * NOW) for n in range(2 * STEP)]

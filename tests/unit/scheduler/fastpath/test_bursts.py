@@ -126,6 +126,7 @@ SOMETIMES = [
     {"timeout": 5},
     {"exclusive": "e"},
 ]
+USUAL = {"limits": {"two": {"concurrent": 2}}, "tenants": {"t0": {"weight": 3}}}
 SETTINGS = [
     {},
     {},
@@ -139,10 +140,10 @@ SETTINGS = [
 def plans_of(seed):
     """Return every plan of a random workload that sometimes fills its cluster."""
     chance = random.Random(seed)
-    scheduler = engine(
-        *random_cluster(chance, 24), config(limits={"two": {"concurrent": 2}}, **chance.choice(SETTINGS))
-    )
+    scheduler = engine(*random_cluster(chance, 24), config(**USUAL | chance.choice(SETTINGS)))
     shapes = random_jobs(chance, 8) * 3 + [job("", **options) for options in chance.sample(SOMETIMES, 3)]
+    if seed % 2:
+        shapes += [job("", {"cpu": 1 + n % 3}, tenant=f"t{n % 4}") for n in range(24)]
     orders, told = count(), []
     for now in range(0, 80, 10):
         for shape, order in zip(chance.choices(shapes, k=chance.choice([5, 40])), orders, strict=False):
@@ -163,6 +164,7 @@ def test_jobs_that_are_placed_in_batches_get_what_they_would_get_one_by_one(monk
     monkeypatch.setattr(BatchPlacer, "place", lambda *args: batched.extend(run := place(*args)) or run)
     expected = list(map(plans_of, range(SEEDS)))
     assert len(batched) > 10 * SEEDS
+    assert len({placement.job.spec.tenant for placement in batched}) > 4
     monkeypatch.setattr(BatchPlacer, "place", lambda *args: [])
     assert list(map(plans_of, range(SEEDS))) == expected
 
@@ -171,7 +173,23 @@ def test_jobs_that_are_placed_in_batches_get_what_they_would_get_one_by_one(monk
 def test_a_batch_keeps_to_the_size_of_a_plan_and_to_the_cycles_time(monkeypatch):
     monkeypatch.setattr("allotment.scheduler.engine.cycle.MAX_PLAN_ITEMS", 7)
     scheduler = engine(*(node(f"n{n}", cpu=8) for n in range(40)), *(job(f"j{n}") for n in range(30)))
-    assert [len(scheduler.plan(0).placements), len(scheduler.plan(0, lambda: True).placements)] == [7, 1]
+    assert len(scheduler.plan(0).placements) == 7
+    monkeypatch.setattr("allotment.scheduler.engine.cycle.MAX_PLAN_ITEMS", 500)
+    assert len(scheduler.plan(0, lambda: True).placements) == 40 // score_cache.NODES_PER_ABSENCE - 7
+
+
+@pytest.mark.usefixtures("small_bursts")
+def test_nodes_that_free_room_wait_to_be_ranked_together_unless_a_job_fits_nowhere_else():
+    whole = job("whole")
+    rig = Rig([node(f"n{n:02}", cpu=1) for n in range(20)], [whole])
+    assert all(rig.place(whole) for _ in range(19))
+    rig.ranker.cache._catch_up()
+    first = rig.ledger.bookings["0"]
+    rig.ledger.release(first)
+    assert rig.place(whole).usage.name == "n19"
+    assert len(rig.ledger.changed) == 2
+    assert rig.place(whole).usage.name == first.node
+    assert not rig.place(whole)
 
 
 @pytest.mark.usefixtures("small_bursts")
