@@ -60,8 +60,8 @@ class SimulatedNode:
     def finish_one(self) -> None:
         booking, claim = self.running.pop(0)
         final_state, usage, token = attempts.FinalState(JobState.SUCCEEDED), attempts.Usage(1, 0.0), uuid.uuid4().hex
-        shortcut = attempts.SettleInCommit(handover=attempts.ReleaseInCommit(token, usage))
-        committed = attempts.commit(self._store, claim, final_state, Blob(body=b"null"), shortcut=shortcut)
+        shortcuts = attempts.SettleInCommit(), attempts.ReleaseInCommit(token, usage)
+        committed = attempts.commit(self._store, claim, final_state, Blob(body=b"null"), (), *shortcuts)
         if committed and committed.successor:
             successor = self.membership.read_successor(committed.successor)
         else:

@@ -11,12 +11,12 @@ from itertools import count, takewhile
 from typing import NamedTuple, Self
 
 from allotment.model.config import ClusterConfig
-from allotment.model.interning import text_cache
 from allotment.model.measured import PROGRAM, MeasuredRun, Shown, StoredRuns
 from allotment.model.prerequisites import StoredPrerequisites
 from allotment.model.quantities import Amounts
 from allotment.model.reasons import EndReason
 from allotment.model.spec import DEFAULT_TENANT, JobSpec, Rules, TopologyRule, canonical
+from allotment.model.terms import SIZING_FIELDS, read_terms
 
 COMMAND = ""  # The task name of a job that runs an argument list.
 ANY_TASK = "\0"  # In a plan, the task of a job that names none, and what a node in a file has. No real name holds it.
@@ -260,39 +260,17 @@ class Booking:
     @property
     def sizing(self) -> str | None:
         """The rest of what is booked. It travels beside the terms, where a node would take memory for a kill limit."""
-        fields = {name: value for name in _SIZING if (value := getattr(self, name))}
+        fields = {name: value for name in SIZING_FIELDS if (value := getattr(self, name))}
         if self.learned:
             fields["learned"] = {name: self.needs.get(name, 0) for name in self.learned}
         return canonical(fields) if fields else None
 
     @classmethod
     def from_terms(cls, booking_id: str, node: str, job: str, terms: str, sizing: str | None = None) -> Self:
-        fields = json.loads(terms)
-        if sizing:
-            learned, others = read_sizing(sizing)
-            fields |= others
-            if learned:
-                fields["needs"] = dict(sorted((fields["needs"] | learned).items()))
-        for name in ("gpus", "holds", "limits"):
-            fields[name] = tuple(fields.get(name, ()))
-        fields["topology"] = tuple(TopologyRule(*rule) for rule in fields.get("topology", ()))
-        return cls(booking_id, node, job, **fields)
+        return cls(booking_id, node, job, **read_terms(terms, sizing))
 
 
-@text_cache
-def read_sizing(text: str) -> tuple[Amounts, Mapping[str, object]]:
-    """Return the learned amounts that are booked, and the other fields of the booking."""
-    stored = json.loads(text)
-    learned = stored.get("learned", {})
-    fields = {name: stored[name] for name in _SIZING if name in stored}
-    fields |= {"learned": tuple(learned), "trial": tuple(stored.get("trial", ()))}
-    if "shown" in stored:
-        fields["shown"] = Shown(*stored["shown"])
-    return {name: amount for name, amount in learned.items() if amount}, fields
-
-
-_SIZING = "trial", "program", "input_size", "memory_limit", "paced", "shown"
-_APART = "id", "node", "job", "needs", "placed_at", "estimate", "learned", *_SIZING
+_APART = "id", "node", "job", "needs", "placed_at", "estimate", "learned", *SIZING_FIELDS
 _TERMS = tuple(name for name in Booking.__dataclass_fields__ if name not in _APART)
 
 

@@ -1,7 +1,6 @@
 """Which job this thread, greenlet or coroutine is running."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -32,16 +31,16 @@ def running_job() -> RunningJob | None:
     return None if job is None or job.has_ended else job
 
 
-@contextmanager
-def running(job: RunningJob, owns_process: bool) -> Iterator[None]:
+def begin_running(job: RunningJob, owns_process: bool) -> None:
     """In a process of its own, every thread is the job's. In a shared one, only those that have its context are."""
     global _of_process
     if owns_process:
         _of_process = job
     else:
         _of_context.set(job)
-    try:
-        yield
-    finally:
-        job.has_ended, _of_process = True, None
-        _of_context.set(None)
+
+
+def end_running(job: RunningJob) -> None:
+    global _of_process
+    job.has_ended, _of_process = True, None
+    _of_context.set(None)

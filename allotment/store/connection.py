@@ -22,7 +22,7 @@ from allotment.model.errors import AllotmentError, Unavailable
 from allotment.store.errors import is_wrong_type, raise_if_process_is_broken, translate
 from allotment.store.redis_py import pack, take_connection
 from allotment.store.script_caller import ScriptCaller
-from allotment.store.scripts import FORMAT_VERSION
+from allotment.store.scripts import FORMAT_VERSION, source
 from allotment.store.server_checks import check_kind, read_info, risks
 
 T = TypeVar("T")
@@ -86,7 +86,7 @@ class Store:
         try:
             if not self.server.checked:
                 self._check_server()
-            return self._scripts.call(script, [self._prefix.encode(), encoded, *blobs])
+            return self._scripts.call(source(script), (), [self._prefix.encode(), encoded, *blobs])
         except RedisError as error:
             raise self._failed(error) from None
 

@@ -35,10 +35,10 @@ from allotment.model.records import (
     Rebooking,
     Succession,
     WaitingJob,
-    read_sizing,
     subject_of,
 )
 from allotment.model.spec import JobSpec, canonical, parse_spec, spec_cache
+from allotment.model.terms import read_sizing
 from allotment.model.views import HistoryEntry, JobInfo
 from allotment.store.invalid_records import (
     InvalidRecord,

@@ -10,7 +10,6 @@ from typing import Any
 from redis.exceptions import NoScriptError
 
 from allotment.store.redis_py import is_still_good, pack, take_connection
-from allotment.store.scripts import source
 
 # A check that a connection is alive and leads to the current master is trusted for this long.
 TRUSTED_FOR = 0.1
@@ -18,7 +17,7 @@ TRUSTED_FOR = 0.1
 
 @cache
 def _digest(script: str) -> bytes:
-    return hashlib.sha1(source(script).encode(), usedforsecurity=False).hexdigest().encode()
+    return hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest().encode()
 
 
 class ScriptCaller:
@@ -28,12 +27,14 @@ class ScriptCaller:
         self._pool = pool
         self._kept: list[tuple[Any, int, float]] = []
 
-    def call(self, script: str, arguments: Sequence[bytes]) -> Any:
+    def call(self, script: str, keys: Sequence[bytes], arguments: Sequence[bytes]) -> Any:
+        """By its digest, since the documented ACL allows no EVAL."""
+        words = b"EVALSHA", _digest(script), b"%d" % len(keys), *keys, *arguments
         try:
-            return self.command(b"EVALSHA", _digest(script), b"0", *arguments)
+            return self.command(*words)
         except NoScriptError:
-            self.command(b"SCRIPT", b"LOAD", source(script).encode())
-            return self.command(b"EVALSHA", _digest(script), b"0", *arguments)
+            self.command(b"SCRIPT", b"LOAD", script.encode())
+            return self.command(*words)
 
     def command(self, *words: bytes) -> Any:
         connection, trusted_until = self._borrow()

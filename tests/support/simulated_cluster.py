@@ -253,10 +253,10 @@ class SimulatedCluster:
             return
         after = [self._random_job()] if self.random.random() < 0.2 else []
         ending = attempts.FinalState(JobState.SUCCEEDED)
-        handover = attempts.ReleaseInCommit(self._new_id(), attempts.Usage(0, 0.0))
-        shortcut = self.random.choice([None, attempts.SettleInCommit(), attempts.SettleInCommit(handover=handover)])
+        handover = self.random.choice([None, attempts.ReleaseInCommit(self._new_id(), attempts.Usage(0, 0.0))])
+        shortcut = self.random.choice([None, attempts.SettleInCommit()])
         committed = self._sometimes_twice(
-            lambda: attempts.commit(self.store, attempt.claim, ending, Blob(), after, shortcut)
+            lambda: attempts.commit(self.store, attempt.claim, ending, Blob(), after, shortcut, handover)
         )
         attempt.over, attempt.committed = True, committed is not None
         if committed:

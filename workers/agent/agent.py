@@ -160,7 +160,7 @@ class Agent:
             self.pool.retire_all()
         if self._resizing.take_news():
             heartbeats.hasten_for_resizing()
-        talk_at = max(heartbeats.due_at, self._retry_at)
+        talk_at = max(min(heartbeats.due_at, self._lifecycle.report_at), self._retry_at)
         wake_at = min(talk_at, resize_at, heartbeats.evict_at, self._drain_ends_at, now + self._settings.node_lease)
         wake_at = min(wake_at, self._resizing.due_at)
         if self._supervisor.wait(now if self._has_stopped() else wake_at, self._mailbox.descriptor):

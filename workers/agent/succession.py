@@ -1,14 +1,32 @@
 """A fast path: as a job ends, the next one that the dispatcher has lined up starts in its booking and its process."""
 
+import math
+import time
+from typing import Any
+
 from allotment.store.nodes.membership import Successor
 from allotment.workers.agent.attempt_lifecycle import AttemptLifecycle
 from allotment.workers.pool.attempt import Attempt, new_token
 from allotment.workers.pool.child import ChildProcess
 from allotment.workers.pool.kept_memory import SIGNIFICANT
 
+REPORT_PERIOD = 0.05
+
 
 class LifecycleWithSuccessors(AttemptLifecycle):
     """An AttemptLifecycle that asks for a successor with each release. Only the dispatcher says who may be one."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.report_at = math.inf
+        self._settled: list[str] = []
+
+    def release_ended(self) -> None:
+        """A job that passed its booking on has no release to say that it is settled. Those are told in batches."""
+        super().release_ended()
+        if self._settled and (time.monotonic() >= self.report_at or not self._attempts):
+            self._membership.settled(*self._settled)
+            self._settled, self.report_at = [], math.inf
 
     def _release(self, attempt: Attempt) -> None:
         child = attempt.freed_child
@@ -16,10 +34,13 @@ class LifecycleWithSuccessors(AttemptLifecycle):
         has_grown = attempt.memory is not None and attempt.memory.kept >= SIGNIFICANT
         if child and (child.busy or child.exiting or has_grown or not self._wants_successor()):
             child = None
-        handed_over = attempt.done and attempt.done.successor
+        done = attempt.done
         # The answer to a heartbeat says nothing of a successor that the node does not hold yet, so Redis is asked.
-        if handed_over and not attempt.reported:
-            successor: Successor | None = self._membership.read_successor(handed_over)
+        if done and done.successor and done.settled and not attempt.reported:
+            successor: Successor | None = self._membership.read_successor(done.successor)
+            if done.settled_apart:
+                self._settled.append(attempt.booking.job)
+                self.report_at = min(self.report_at, time.monotonic() + REPORT_PERIOD)
         else:
             successor = self._free_booking(attempt, new_token() if child else None)
         self._forget(attempt)

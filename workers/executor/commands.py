@@ -44,7 +44,8 @@ def run_command(extension: JobExtension, command: StoredCommand, committer: Comm
             else FinalState(JobState.SUCCEEDED)
         )
         outcome = Blob({"content_type": JSON}, str(status).encode())
-    with committer.commit(final_state, outcome):
-        if final_state.state is JobState.FAILED:
-            log_job(extension.claim.job.id, "failed", logging.ERROR, task="command", message=final_state.message)
-        return None
+    committer.commit(final_state, outcome)
+    if final_state.state is JobState.FAILED:
+        log_job(extension.claim.job.id, "failed", logging.ERROR, task="command", message=final_state.message)
+    committer.begin_hooks()
+    return None

@@ -1,8 +1,8 @@
 """The first step of an ending: the commit, which stores the outcome in Redis if the attempt's token is still good."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 
 from celery.exceptions import SoftTimeLimitExceeded
 
@@ -36,9 +36,9 @@ class Committer:
         self.body_begun = self.body_over = False
         self.soft_limit_is_due = False
         self.stop_requested = False
-        self.settled = self.succeeded = False
+        self.settled = self.settled_in_commit = self.succeeded = False
         self.committed_at: float | None = None
-        self.successor: Sequence[bytes] | None = None
+        self.successor: Sequence[bytes] = ()
         self._extension = extension
         self._tell = tell
         self._handover = handover
@@ -55,17 +55,16 @@ class Committer:
             self.soft_limit_is_due = False
             raise SoftTimeLimitExceeded
 
-    @contextmanager
     def commit(
         self,
         final_state: FinalState,
         outcome: Blob,
         jobs: Sequence[NewJob] = (),
         shortcut: SettleInCommit | None = None,
-    ) -> Iterator[bool]:
-        """Commit, however long Redis is away, then run the block, which settles. Raises Superseded if refused.
+    ) -> None:
+        """Commit, however long Redis is away. Raises Superseded if refused.
 
-        `jobs` are stored with the outcome. The block is told whether the commit took the shortcut.
+        `jobs` are stored with the outcome. Settle next, and then call `begin_hooks`.
         """
         self.body_over = True
         # A body that catches the signal and returns has not done its work.
@@ -73,18 +72,18 @@ class Committer:
             raise Superseded
         self._tell(Phase.COMMITTING)
         final_state = self._extension.amend_final_state(final_state, outcome)
-        if shortcut and final_state.state is JobState.SUCCEEDED:
-            shortcut = SettleInCommit(shortcut.entry, self._handover.offer(self.start) if self._handover else None)
-        else:
-            shortcut = None
+        succeeded = final_state.state is JobState.SUCCEEDED
+        shortcut = shortcut if succeeded else None
+        handover = self._handover.offer(self.start) if succeeded and self._handover else None
         store, claim = self._extension.store, self.start.claim
         with self._gate:
             committed = retry_until_available(
-                lambda: attempts.commit(store, claim, final_state, outcome, jobs, shortcut)
+                lambda: attempts.commit(store, claim, final_state, outcome, jobs, shortcut, handover)
             )
         if not committed:
             raise Superseded
-        self.committed_at, self.successor = time.monotonic(), committed.successor
-        self.succeeded = final_state.state is JobState.SUCCEEDED
-        yield committed.settled
+        self.committed_at, self.successor, self.succeeded = time.monotonic(), committed.successor, succeeded
+        self.settled_in_commit = committed.settled
+
+    def begin_hooks(self) -> None:
         self._tell(Phase.SETTLED)

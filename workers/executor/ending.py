@@ -154,20 +154,24 @@ class TaskEnding:
         if self._committer.committed:
             return
         self._begin_ending()
+        self._committer.commit(final_state, outcome, self._continuations.jobs, shortcut)
+        # A backend of the app's own may want to hear even of a result that is not stored.
+        if self._committer.settled_in_commit and shortcut and shortcut.entry:
+            self._committer.settled = True
+        else:
+            self._settle(final_state, outcome, context, write)
+        self._committer.begin_hooks()
+
+    def _settle(self, final_state: FinalState, outcome: Blob, context: TaskContext, write: Action) -> None:
         job = self._claim.job
-        with self._committer.commit(final_state, outcome, self._continuations.jobs, shortcut) as took_shortcut:
-            # A backend of the app's own may want to hear even of a result that is not stored.
-            if took_shortcut and shortcut and shortcut.entry:
-                self._committer.settled = True
-                return
-            settlement = Settlement(self._installed, job, self._backend, context)
-            try:
-                settlement.run(write, outcome)
-                self._committer.settled = True
-            except Unavailable as error:
-                logger.warning("job %s is left to be settled once its result backend is back: %s", job.id, error)
-            except Exception:
-                logger.exception("could not settle job %s, so it is left to be settled again", job.id)
-            if final_state.state is JobState.FAILED and final_state.reason is not EndReason.RETRIED:
-                # The tracer runs them next. Without this note, a repeat of the settling would run them again.
-                retry_until_available(partial(settlement.begin_hooks, self._claim.node))
+        settlement = Settlement(self._installed, job, self._backend, context)
+        try:
+            settlement.run(write, outcome)
+            self._committer.settled = True
+        except Unavailable as error:
+            logger.warning("job %s is left to be settled once its result backend is back: %s", job.id, error)
+        except Exception:
+            logger.exception("could not settle job %s, so it is left to be settled again", job.id)
+        if final_state.state is JobState.FAILED and final_state.reason is not EndReason.RETRIED:
+            # The tracer runs them next. Without this note, a repeat of the settling would run them again.
+            retry_until_available(partial(settlement.begin_hooks, self._claim.node))

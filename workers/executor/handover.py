@@ -8,7 +8,7 @@ from allotment.store.jobs.attempts import ReleaseInCommit, Usage
 from allotment.workers.executor.protocol import StartJob
 from allotment.workers.host.metering import LEAST_SAMPLED_AGE, OwnMeter
 
-# The successor counts as running from the commit on, so the hooks that follow a task's body must not hold it up.
+# The successor counts as running from the commit on, so settling and the task's hooks must not hold it up.
 BRIEF_HOOKS = 0.01
 
 
@@ -30,10 +30,8 @@ class HandoverPolicy:
         is_short = time.monotonic() - self._began_at < LEAST_SAMPLED_AGE
         if not (start.next_token and is_short) or self._slow_hooks.get(start.claim.job.task, True):
             return None
-        # A job is claimed only once a process is ready for it, or it would be lost with a node that never started it.
-        if self._at_limit():
-            return None
         self.usage = self._meter.read()
+        # A job is claimed only once a process is ready for it, or it would be lost with a node that never started it.
         return None if self._at_limit() else ReleaseInCommit(start.next_token, self.usage)
 
     def end(self, start: StartJob, committed_at: float | None) -> None:

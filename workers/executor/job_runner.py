@@ -12,7 +12,7 @@ from allotment.celery_glue.internals.tracer import Tracer
 from allotment.client.context import JobContext
 from allotment.model.errors import ProcessBroken
 from allotment.model.reasons import EndReason, Requeue
-from allotment.model.running_job import RunningJob, running
+from allotment.model.running_job import RunningJob, begin_running, end_running
 from allotment.store.nodes.membership import Interruption
 from allotment.workers.executor.commands import run_command
 from allotment.workers.executor.committer import Committer, Superseded
@@ -72,30 +72,31 @@ class JobRunner:
         process, job = self._process, start.claim.job
         extension = extension_for(start.claim, process.setup.installed, process.shared)
         committer = self.committer = Committer(start, extension, self._enter, process.handover, process.commit_gate)
-        self._job = RunningJob(job.id, _built_once(extension))
+        running = self._job = RunningJob(job.id, _built_once(extension))
         try:
-            with running(self._job, owns_process=not process.is_shared):
-                if job.owner:
-                    self._job.describe()  # Its extension may count on the context being built by now.
-                with (
-                    process.capture.begin(start.claim, self._job, process.is_shared) as self._output,
-                    extension.around(),
-                ):
-                    self._progress.phase = Phase.RUNNING
-                    if self._is_stopped:
-                        committer.stop_requested = True
-                        raise Superseded
-                    if not start.command:
-                        return self._run_task(start, committer)
-                    cause = run_command(extension, start.command, committer)
-                    # Retiring the process is what ends anything that the command left running.
-                    return JobDone(settled=True, cause=cause, retire=True, succeeded=committer.succeeded)
+            begin_running(running, owns_process=not process.is_shared)
+            if job.owner:
+                self._job.describe()  # Its extension may count on the context being built by now.
+            with (
+                process.capture.begin(start.claim, self._job, process.is_shared) as self._output,
+                extension.around(),
+            ):
+                self._progress.phase = Phase.RUNNING
+                if self._is_stopped:
+                    committer.stop_requested = True
+                    raise Superseded
+                if not start.command:
+                    return self._run_task(start, committer)
+                cause = run_command(extension, start.command, committer)
+                # Retiring the process is what ends anything that the command left running.
+                return JobDone(settled=True, cause=cause, retire=True, succeeded=committer.succeeded)
         except Superseded:
             return JobDone(cause=TOLD_TO_STOP, retire=True, refused=not committer.stop_requested)
         except ProcessBroken as error:
             process.is_broken = True
             return JobDone(cause=Interruption(EndReason.CRASHED, str(error), Requeue.COUNTED), retire=True)
         finally:
+            end_running(running)
             if process.handover:
                 process.handover.end(start, committer.committed_at)
             self.committer = self._job = None
@@ -147,6 +148,7 @@ class JobRunner:
             # Whatever kept it from committing may keep the next job from it too.
             retire=committer.stop_requested or not (committer.committed or ending.cause),
             successor=committer.successor,
+            settled_apart=not committer.settled_in_commit,
             succeeded=committer.succeeded,
         )
 

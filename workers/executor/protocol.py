@@ -1,15 +1,13 @@
-"""The messages between the node and a pool process, which go over a pipe.
-
-What crosses it has no slots, with which a dataclass takes several times as long to pickle.
-"""
+"""The messages between the node and a pool process, which go over a pipe."""
 
 import os
 import pickle
 import signal
 import struct
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, fields
 from enum import IntEnum
+from operator import attrgetter
 from typing import Any
 
 from allotment.celery_glue.internals.interfaces import Pipe
@@ -26,7 +24,7 @@ _LENGTH = struct.Struct("!i")
 _MOST_AT_ONCE = 1024**2
 
 
-@dataclass
+@dataclass(slots=True)
 class StartJob:
     """The order to run a command, or Celery's request for a task. It `reports_phases` if it has a time limit.
 
@@ -54,12 +52,12 @@ class Phase(IntEnum):
     SETTLED = 3
 
 
-@dataclass
+@dataclass(slots=True)
 class JobDone:
     """A pool process's report on a job. `cause` is set if it committed nothing, and `traced` is for Celery's worker.
 
-    `successor` is the claim of the job to which the commit passed the booking. It is `refused` if Redis turned its
-    commit down, as it had been cancelled or declared lost.
+    `successor` is the claim of the job to which the commit passed the booking. Redis has yet to hear of a job that
+    was `settled_apart` from its commit. It is `refused` if Redis turned the commit down, as it was cancelled or lost.
     """
 
     usage: Usage = field(default_factory=lambda: Usage(0, 0.0))
@@ -69,7 +67,8 @@ class JobDone:
     retire: bool = False
     refused: bool = False
     footprint: Footprint | None = None
-    successor: Sequence[bytes] | None = None
+    successor: Sequence[bytes] = ()
+    settled_apart: bool = False
     succeeded: bool = False
 
 
@@ -115,23 +114,29 @@ def take_frames(unread: bytearray) -> Iterator[tuple[int, Any]]:
         del unread[:end]
 
 
+def _values_of(kind: type, *left_out: str) -> Callable[[Any], tuple[Any, ...]]:
+    return attrgetter(*(each.name for each in fields(kind) if each.name not in left_out))
+
+
+_start_values, _claim_values = _values_of(StartJob, "claim"), _values_of(Claim, "job")
+_job_values, _done_values = _values_of(JobRecord, "state"), _values_of(JobDone, "usage")
+
+
 def encode(message: StartJob | JobDone | int | None) -> bytes:
     """The two that every job has go as plain values, since pickle imports each class that it meets."""
     plain: object = message
     if isinstance(message, StartJob):
-        claim = message.claim
-        job = vars(claim.job) | {"state": claim.job.state.value}
-        plain = vars(message) | {"claim": (job, claim.node, claim.booking, claim.token)}
+        plain = "start", _job_values(message.claim.job), _claim_values(message.claim), _start_values(message)
     elif isinstance(message, JobDone):
-        plain = vars(message) | {"usage": vars(message.usage)}
+        plain = "done", (message.usage.peak_memory, message.usage.cpu_seconds), _done_values(message)
     return pickle.dumps(plain, pickle.HIGHEST_PROTOCOL)
 
 
 def decode(data: bytes | bytearray) -> Any:
-    plain = pickle.loads(data)
-    if not isinstance(plain, dict):
-        return plain
-    if "usage" in plain:
-        return JobDone(Usage(**plain.pop("usage")), **plain)
-    job, *rest = plain.pop("claim")
-    return StartJob(Claim(JobRecord(**job | {"state": JobState(job["state"])}), *rest), **plain)
+    match pickle.loads(data):
+        case "start", job, claim, start:
+            return StartJob(Claim(JobRecord(JobState.RUNNING, *job), *claim), *start)
+        case "done", usage, done:
+            return JobDone(Usage(*usage), *done)
+        case other:
+            return other

@@ -104,9 +104,9 @@ class OneAtATime:
         gpus.show(job.gpus)
         done = self._runner.run(start)
         self._health.check()
-        # Read in any case: the next job starts from this footprint, and the task's hooks may have added to it.
-        latest = meter.read()
-        done.usage, done.footprint = self._handover.usage or latest, meter.footprint()
+        # The next job starts from this footprint, to which the commit and the task's hooks may have added.
+        done.usage = self._handover.usage if self._handover.usage and meter.is_current else meter.read()
+        done.footprint = meter.footprint()
         done.retire = done.retire or self._is_at_limit() or not gpus.still_shows(job.gpus)
         return done
 

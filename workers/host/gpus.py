@@ -52,7 +52,7 @@ class Gpus:
 
     def still_shows(self, devices: Sequence[int]) -> bool:
         """CUDA may have fixed itself on whatever a job named, and putting the variable back would not undo that."""
-        return all(os.getenv(name) == value for name, value in self.environment(devices).items())
+        return not self.names or all(os.getenv(name) == value for name, value in self.environment(devices).items())
 
 
 @dataclass(frozen=True, slots=True)

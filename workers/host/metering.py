@@ -25,6 +25,8 @@ FRESH_FOR = 0.05
 LEAST_SAMPLED_AGE = 0.05
 # More mapped files than this are a job's data, and not only its programs.
 MOST_PROGRAM_FILES = 64 * MIB
+# In this much cpu time, a process cannot take enough memory to matter.
+NEGLIGIBLE_WORK = 0.0005
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
@@ -97,6 +99,11 @@ class OwnMeter:
             growth = max(growth, max(self.kept, 0) + self._subprocesses.largest(self.peak, self._memory))
         return Usage(growth + self._cache, round(self._cpu - cpu, 3))
 
+    @property
+    def is_current(self) -> bool:
+        """Whether the process has done next to nothing since it was last measured."""
+        return time.process_time() < self._own_cpu + NEGLIGIBLE_WORK
+
     def footprint(self) -> Footprint | None:
         """As of `read`. None if the job may have left subprocesses or shared memory, which only the node can tell."""
         is_whole = abs(self._mapped) < NOISE and self._children == self._before[-1] and not _has_children()
@@ -112,7 +119,8 @@ class OwnMeter:
             with suppress(OSError):
                 self._rss, self._memory = self._resident_and_anonymous()
         self.peak, self._children = own.ru_maxrss * _MAXRSS_UNIT, children
-        self._cpu = own.ru_utime + own.ru_stime + children.ru_utime + children.ru_stime
+        self._own_cpu = time.process_time()
+        self._cpu = self._own_cpu + children.ru_utime + children.ru_stime
 
     def _resident_and_anonymous(self) -> tuple[int, int]:
         """On Linux this is what psutil reads, without its file object. A job may be waiting for it to start."""

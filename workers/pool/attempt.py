@@ -146,7 +146,7 @@ class Attempt:
     def may_have_passed_on(self) -> bool:
         """Whether its body is over and its commit may have given its room to a successor, or to a larger one nearby."""
         if self.done:
-            return self.done.successor is not None
+            return bool(self.done.successor)
         return self.child is not None and self.child.progress.phase >= Phase.COMMITTING
 
     @property

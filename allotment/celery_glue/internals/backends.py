@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import partial
+from datetime import datetime
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, cast
 
 from celery import states
@@ -17,6 +18,7 @@ from redis.exceptions import NoPermissionError
 from allotment.celery_glue.internals.interfaces import Backend, TaskContext
 from allotment.celery_glue.internals.patching import wrapped
 from allotment.store.jobs.attempts import BackendEntry
+from allotment.store.script_caller import ScriptCaller
 
 # The methods through which Celery writes a success to Redis.
 _WRITERS = ("mark_as_done", "store_result", "_store_result", "_set_with_state", "set", "_set", "get")
@@ -79,7 +81,7 @@ def stock_redis_server(backend: Any) -> RedisServer | None:
 
 
 def _is_celerys(method: object) -> bool:
-    method = getattr(method, "unfenced", method)
+    method = getattr(method, "original", method)
     return getattr(method, "__module__", "").startswith("celery.backends.") and not hasattr(method, "__wrapped__")
 
 
@@ -88,10 +90,26 @@ def redis_entry(backend: Any, task_id: str, result: object, context: TaskContext
     return _entry(backend, task_id, backend.encode_result(result, states.SUCCESS), context)
 
 
-def _entry(backend: Any, task_id: str, encoded_result: object, context: TaskContext) -> BackendEntry:
-    meta = backend._get_result_meta(encoded_result, states.SUCCESS, None, context)
-    value = ensure_bytes(backend.encode(meta | {"task_id": task_id}))
+def _entry(backend: Any, task_id: str, encoded_result: object, context: Any) -> BackendEntry:
+    if _has_plain_entries(backend):
+        # Only for speed: what the other branch gives, without its slow look-ups of the time zone and of a setting.
+        meta = {"status": states.SUCCESS, "result": encoded_result, "traceback": None}
+        meta["children"] = backend.current_task_children(context)
+        meta["date_done"] = datetime.now(backend.app.timezone).isoformat()
+        if context.group:
+            meta["group_id"] = context.group
+        if context.parent_id:
+            meta["parent_id"] = context.parent_id
+    else:
+        meta = backend._get_result_meta(encoded_result, states.SUCCESS, None, context)
+    meta["task_id"] = task_id
+    value = ensure_bytes(backend.encode(meta))
     return BackendEntry(backend.get_key_for_task(task_id), value, backend.expires or 0, backend.connparams["db"])
+
+
+@lru_cache(maxsize=64)
+def _has_plain_entries(backend: Any) -> bool:
+    return _is_celerys(backend._get_result_meta) and not backend.app.conf.result_extended
 
 
 def storing_at_once(backend: Any) -> AbstractContextManager[None]:
@@ -102,18 +120,26 @@ def storing_at_once(backend: Any) -> AbstractContextManager[None]:
 def _store_if_new(
     backend: Any, store: Callable[..., object], task_id: str, result: object, state: str, *rest: Any, **options: Any
 ) -> object:
-    if state == states.SUCCESS and options.keys() == {"request"} and not vars(backend).get("_refuses_scripts"):
+    is_plain = state == states.SUCCESS and options.keys() == {"request"} and options["request"]
+    if is_plain and (caller := _caller_of(backend)):
         # Celery meets any error again, and deals with it as usual.
         try:
-            entry = _entry(backend, task_id, result, options["request"])
-            expiry = ("EX", entry.expires) if entry.expires else ()
-            # By its digest, since the documented ACL allows no EVAL.
-            set_if_new = backend.client.register_script(_SET_IF_NEW)
-            if len(entry.value) <= _MOST_IN_A_SCRIPT and set_if_new([entry.key], [entry.value, *expiry]):
+            key, value, expires, _ = _entry(backend, task_id, result, options["request"])
+            expiry = (b"EX", b"%d" % expires) if expires else ()
+            if len(value) <= _MOST_IN_A_SCRIPT and caller.call(_SET_IF_NEW, [key], [value, *expiry]):
                 return result
         except Exception as error:
-            backend._refuses_scripts = isinstance(error, NoPermissionError) or "unknown command" in str(error)
+            if isinstance(error, NoPermissionError) or "unknown command" in str(error):
+                backend._script_caller = None
     return store(task_id, result, state, *rest, **options)
+
+
+def _caller_of(backend: Any) -> ScriptCaller | None:
+    """It keeps a connection, which a pool with a limit may not have to spare."""
+    if not hasattr(backend, "_script_caller"):
+        backend._script_caller = None if backend.max_connections else ScriptCaller(backend.client.connection_pool)
+    caller: ScriptCaller | None = backend._script_caller
+    return caller
 
 
 def defer_result_consumers() -> None:

@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Protocol, cast
@@ -14,7 +14,7 @@ from celery.exceptions import Reject
 
 from allotment.celery_glue.internals import older_versions
 from allotment.celery_glue.internals.async_tasks import make_runnable
-from allotment.celery_glue.internals.interfaces import App, Task, TaskContext
+from allotment.celery_glue.internals.interfaces import App, Backend, Task, TaskContext
 from allotment.celery_glue.internals.patching import wrapped
 from allotment.celery_glue.internals.polled_chords import CHORD_UNLOCK, keep_header
 from allotment.celery_glue.internals.tasks import has_own_strategy
@@ -69,23 +69,43 @@ class Tracer:
             listener.on_send_continuations(cast(Any, self._task).signature_from_request(context).apply_async)
             listener.on_ignore(True, context)
             return None
-        _hooks.set(hooks := _Hooks(self._task, request["id"], listener))
+        backend = self._task.backend
+        _hooks.set(_Hooks(self._task, backend, self._app, request["id"], listener))
         write_fence.begin(request["id"], listener.on_store_state, self._owns_process)
         try:
-            # A hook may raise Reject, and by then the job has its outcome.
-            with hooks.applied(self._app, request), suppress(Reject):
+            with _keeping_header(backend, request) if self._task.name == CHORD_UNLOCK else nullcontext():
                 value, failure, runtime, text = self._trace(request["id"], request["args"], request["kwargs"], request)
-                # The task's exception may not be picklable. Only the task-failed event needs it.
-                with suppress(Exception):
-                    return pickle.dumps((1, value, runtime) if failure else (0, text, runtime))
+        except Reject:  # A hook may raise it, and by then the job has its outcome.
+            return None
         finally:
             write_fence.end()
             # It holds the job's arguments.
             _hooks.set(None)
-        return None
+        try:
+            return pickle.dumps((1, value, runtime) if failure else (0, text, runtime))
+        except Exception:  # The task's exception may not be picklable. Only the task-failed event needs it.
+            return None
 
 
 _hooks: ContextVar[Any] = ContextVar("hooks")
+
+
+class _Hook:
+    """The stand-in for a method. Within a run that uses its owner it leads to that run's `_Hooks`."""
+
+    __slots__ = ("original", "owner", "wrapper")
+
+    def __init__(self, owner: object, original: Action, wrapper: Callable[..., object]) -> None:
+        self.owner, self.original, self.wrapper = owner, original, wrapper
+
+    def __call__(self, *args: Any, **kwargs: Any) -> object:
+        if (hooks := _hooks.get(None)) and self.owner in hooks.owners:
+            return self.wrapper(hooks, self.original, *args, **kwargs)
+        return self.original(*args, **kwargs)
+
+
+def _keeping_header(backend: Backend, request: Mapping[str, Any]) -> AbstractContextManager[None]:
+    return wrapped((backend, "chord_error_from_stack", partial(keep_header, backend, request)))
 
 
 def _before_start(own: Callable[..., object], *args: Any) -> None:
@@ -114,22 +134,21 @@ class _TraceInfo(trace.TraceInfo):  # type: ignore[misc]
 class _Hooks:
     """The wrappers around Celery's writes and sends during one run."""
 
-    def __init__(self, task: Task, task_id: str, listener: TraceListener) -> None:
+    def __init__(self, task: Task, backend: Backend, app: App, task_id: str, listener: TraceListener) -> None:
+        self.owners = backend, task, app.amqp
         self.listener = listener
         self.replaced = False
         self._task = task
         self._task_id = task_id
-
-    def applied(self, app: App, request: Mapping[str, Any]) -> AbstractContextManager[None]:
-        backend, unlocks = self._task.backend, self._task.name == CHORD_UNLOCK
-        return wrapped(
-            (backend, "mark_as_done", self._mark_as_done),
-            (backend, "mark_as_failure", self._mark_as_failure),
-            *([(backend, "chord_error_from_stack", partial(keep_header, backend, request))] if unlocks else ()),
-            (self._task, "replace", self._replace),
+        for owner, name, wrapper in (
+            (backend, "mark_as_done", _Hooks._mark_as_done),
+            (backend, "mark_as_failure", _Hooks._mark_as_failure),
+            (task, "replace", _Hooks._replace),
             # The tracer sends links and the rest of a chain through this, and so does chord_unlock.
-            (app.amqp, "_retry_publish", self._send_continuations),
-        )
+            (app.amqp, "_retry_publish", _Hooks._send_continuations),
+        ):
+            if type(method := getattr(owner, name)) is not _Hook:
+                setattr(owner, name, _Hook(owner, method, cast(Any, wrapper)))
 
     def _is_traced(self, task_id: str, request: TaskContext | None) -> bool:
         return request is not None and task_id == self._task_id and not request.is_eager

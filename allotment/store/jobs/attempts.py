@@ -18,18 +18,17 @@ from allotment.store.jobs.new_job import NewJob
 MAX_MESSAGE = 1000
 # A result of this size is not kept again beside Celery's entry.
 STORED_ONCE_FROM = 1024
-_SETTLED = 2
 _to_json = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 
 
-@dataclass
+@dataclass(slots=True)
 class JobRecord:
     """A job as a node sees it, when it claims it or takes a chore for it."""
 
+    state: JobState
     id: str
     task: str
     task_id: str
-    state: JobState
     spec_text: str
     options_text: str
     attempt: int
@@ -87,7 +86,7 @@ class JobRecord:
         return SenderOptions.from_json(self.options_text)
 
 
-@dataclass
+@dataclass(slots=True)
 class Claim:
     """A node's hold on one attempt of a job. Redis refuses its token once the attempt is no longer the current one."""
 
@@ -146,14 +145,13 @@ class SettleInCommit(NamedTuple):
     """Only for speed: a request that a commit also settle the job, which takes only the writing of `entry`, if any."""
 
     entry: BackendEntry | None = None
-    handover: ReleaseInCommit | None = None
 
 
 class Committed(NamedTuple):
-    """The answer to a commit. `successor` is for the node to read, with `Membership.read_successor`."""
+    """The answer to a commit. `successor`, unless empty, is for the node to read, with `Membership.read_successor`."""
 
     settled: bool
-    successor: Sequence[bytes] | None = None
+    successor: Sequence[bytes]
 
 
 def commit(
@@ -163,6 +161,7 @@ def commit(
     outcome: Blob,
     continuations: Sequence[NewJob] = (),
     shortcut: SettleInCommit | None = None,
+    handover: ReleaseInCommit | None = None,
 ) -> Committed | None:
     """End the attempt, or write nothing and return None. An entry whose key is in use is left out. Safe to repeat."""
     fields: dict[str, Any] = {
@@ -190,12 +189,10 @@ def commit(
             if entry.db != store.address.db:
                 fields["entry"] |= {"db": str(entry.db), "own_db": str(store.address.db)}
             blobs += [entry.key, entry.value]
-        if handover := shortcut.handover:
-            fields["next_token"], fields["usage"] = handover.next_token, vars(handover.usage)
+    if handover:
+        fields["next_token"], fields["usage"] = handover.next_token, vars(handover.usage)
     answer = store.run("jobs/commit", fields, blobs)
-    if isinstance(answer, list):
-        return Committed(True, answer)
-    return Committed(answer == _SETTLED) if answer else None
+    return Committed(bool(answer[0]), answer[1:]) if answer else None
 
 
 def _entry_holds(entry: BackendEntry, outcome: Blob) -> bool:

@@ -1,18 +1,18 @@
 -- The first step of an ending: stores the outcome with the jobs that continue it. The body never runs again.
 -- Input: job, booking, token, state, reason, message, continued, note, jobs (see add_job). With `settles`, nothing is
--- left to settle but perhaps an `entry`. With next_token and usage as well, the booking may go to a successor.
+-- left to settle but perhaps an `entry`. With next_token and usage, the booking may go to a successor.
 -- The outcome of a settled job is left out if it `is_null`, or if the entry `has_outcome` as well.
 -- `call` and root_id are what is shown of the job's message once that is deleted.
 -- Blobs: the outcome, then a payload for each new job, then the entry's key and value.
--- Result: 0 if the attempt is not the current one or must stop, 1 if the job has yet to be settled, 2 if it is
--- settled, or the claim of the successor that has started (see claim_reply).
+-- Result: nothing if the attempt is not the current one or must stop. Else {1 if the job is settled or else 0}, followed
+-- by the claim of the successor that has started, if any (see claim_reply).
 -- Events: ended, released, waiting, succession.
 -- @include jobs/lib/new_jobs nodes/lib/successors
 local job = read_job(input.job)
-if not job then return 0 end
-if job.committed == input.token then return 1 end
+if not job then return nil end
+if job.committed == input.token then return {0} end
 if claim_was_lost(job, input.booking) then start_attempt(job, input.token) end
-if job.token ~= input.token or job.stop then return 0 end
+if job.token ~= input.token or job.stop then return nil end
 
 -- Writes a result to Celery's backend, unless its key is in use. `entry` may have expires, and db with own_db.
 -- A refusal by an ACL must not fail the script. Celery then meets it, and reports it.
@@ -52,13 +52,13 @@ for i, new in ipairs(input.jobs) do
   if new.task_id == job.task_id or (answers and job.context) then new.owner, new.context = job.owner, job.context end
   if not job_exists(new.id) then add_job(new, blob(1 + i), answers, retried) end
 end
-if not settled then return 1 end
 
+local answer = {settled and 1 or 0}
 local booking = input.next_token and read_booking(job.node, input.booking)
-if not booking then return 2 end
+if not booking then return answer end
 local is_readable, run = pcall(describe_run, job, input.token, input.usage)
 local continuation = #input.jobs == 1 and input.jobs[1].id
 local successor = start_successor(input.booking, booking, job, input.next_token, is_readable and run, continuation)
-if not successor then return 2 end
+if not successor then return answer end
 record_usage(job, job.node, input.usage)
-return claim_reply(successor)
+return {answer[1], unpack(claim_reply(successor))}

@@ -262,8 +262,8 @@ class Membership:
             kind.decode(), *job_of_chore(fields_of(fields), payload), Blob.from_bytes(outcome) if outcome else None
         )
 
-    def settled(self, job_id: str) -> None:
-        self._run("nodes/settled", job=job_id)
+    def settled(self, *job_ids: str) -> None:
+        self._run("nodes/settled", jobs=job_ids)
 
     @property
     def spec(self) -> NodeSpec:

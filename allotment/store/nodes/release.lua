@@ -7,6 +7,12 @@
 local node = live_node_summary()
 if not node then return end
 accept_report(node)
+local job, run = read_job(input.job), nil
+if job and job.committed == input.token and job.unsettled and job.settler == node.name then
+  if input.settled then mark_settled(job) else offer_settling(job) end
+end
+
+-- It is gone if the commit has passed it on.
 local booking = read_booking(node.name, input.booking)
 if not booking then
   local following = read_booking(node.name, input.token)
@@ -18,22 +24,16 @@ if not booking then
 end
 if booking.claimed and not holds(node, booking) then return end
 
-local job, run = read_job(input.job), nil
 if job and input.usage and claim_was_lost(job, input.booking) then start_attempt(job, input.token) end
 if job and job.booking == input.booking and job.token and job.token ~= input.token then
   -- Only a Redis that lost writes remembers a claim that the node has finished with.
   input.cause = {reason = 'lost', message = 'Redis lost the ending of the attempt', again = 'counted'}
-elseif job and (job.token == input.token or job.committed == input.token) then
-  if input.usage then
-    record_usage(job, node.name, input.usage)
-    -- What is learned is the cpu that it wanted, or a busy node would be given ever more jobs.
-    local wanted = {peak_memory = input.usage.peak_memory, cpu_seconds = input.usage.cpu_seconds + input.cpu_wait}
-    local is_readable, described = pcall(describe_run, job, input.token, wanted)
-    run = is_readable and described or nil
-  end
-  if job.committed == input.token and job.unsettled and job.settler == node.name then
-    if input.settled then mark_settled(job) else offer_settling(job) end
-  end
+elseif job and input.usage and (job.token == input.token or job.committed == input.token) then
+  record_usage(job, node.name, input.usage)
+  -- What is learned is the cpu that it wanted, or a busy node would be given ever more jobs.
+  local wanted = {peak_memory = input.usage.peak_memory, cpu_seconds = input.usage.cpu_seconds + input.cpu_wait}
+  local is_readable, described = pcall(describe_run, job, input.token, wanted)
+  run = is_readable and described or nil
 end
 if input.next_token and job and job.committed == input.token and job.booking == input.booking then
   local successor = start_successor(input.booking, booking, job, input.next_token, run)

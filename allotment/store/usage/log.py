@@ -14,8 +14,9 @@ from pydantic_core import from_json
 
 from allotment.model.overview import NO_GROUP
 from allotment.model.quantities import GPU_MEMORY, plain_amounts
-from allotment.model.records import JobState, read_sizing
+from allotment.model.records import JobState
 from allotment.model.spec import DEFAULT_TENANT
+from allotment.model.terms import read_sizing
 from allotment.model.usage import BOOKED, DAY, GIB, HOUR, SIZES, USED, Sums
 
 HOUR_MS = 1000 * HOUR

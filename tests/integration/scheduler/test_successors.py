@@ -308,8 +308,8 @@ class Scene:
         assert attempts.commit(self.store, self.claim, attempts.FinalState(JobState.SUCCEEDED), Blob())
 
     def hand_over(self, entry=None, jobs=()):
-        shortcut = attempts.SettleInCommit(entry, attempts.ReleaseInCommit(next(self.tokens), attempts.Usage(7, 0.5)))
-        return attempts.commit(self.store, self.claim, attempts.FinalState(JobState.SUCCEEDED), Blob(), jobs, shortcut)
+        asked = attempts.SettleInCommit(entry), attempts.ReleaseInCommit(next(self.tokens), attempts.Usage(7, 0.5))
+        return attempts.commit(self.store, self.claim, attempts.FinalState(JobState.SUCCEEDED), Blob(), jobs, *asked)
 
     def finish(self):
         """Return the job that the node starts next."""

@@ -107,8 +107,8 @@ class Scene:
     def commit(self, job_id, state=SUCCEEDED, reason=None, jobs=(), handover=None):
         record = attempts.JobRecord.from_fields(job_records.find(self.store, job_id).fields)
         ending = attempts.FinalState(state, reason, continued=bool(jobs))
-        claim, shortcut = attempts.Claim(record, "n", job_id, job_id), attempts.SettleInCommit(handover=handover)
-        assert attempts.commit(self.store, claim, ending, Blob(), jobs, shortcut)
+        claim, shortcut = attempts.Claim(record, "n", job_id, job_id), attempts.SettleInCommit()
+        assert attempts.commit(self.store, claim, ending, Blob(), jobs, shortcut, handover)
 
     def release(self, job_id, cause=CRASH, usage=None, next_token=None):
         self.node.release(self.bookings[job_id], job_id, cause, True, usage, {}, next_token)
