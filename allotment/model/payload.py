@@ -19,7 +19,7 @@ def decode(text: bytes) -> Any:
     """Celery's decoder is the slower. Dates and the like need it, as do lone surrogates and very deep nesting."""
     if b'"__type__"' not in text:
         with suppress(ValueError):
-            return from_json(text)
+            return from_json(text, cache_strings="keys")
     return json.loads(text)
 
 

@@ -36,6 +36,7 @@ MANY_PLACEMENTS = 8
 LIFETIME = 1.0
 LEAST_LENGTH, MAX_LENGTH = 48, 1024
 MAX_LISTS = 32
+TURN_MARGIN, SHORTEST_JOB = 1.5, 0.001
 # Each list is checked against every queue in every cycle.
 MAX_QUEUES = 400
 # A new job with only these takes its turn by precedence and tenant, which Redis compares with the lists' own.
@@ -83,6 +84,8 @@ class Successors:
         self._turns = Turns()
         self._precedents = Precedents()
         self._written_at = self._expires_at = -math.inf
+        # The recent mean of the time for which a job that has a successor holds its slot.
+        self._job_length = 4 * SHORTEST_JOB
         # A booking shows that its kind of job may use its node, but only until nodes or the configuration change.
         for known in (self._slots, self._slot_counts, self._precedents):
             backlog.feasible.ledger.subscribe(NodeChange.STATE, known.clear)
@@ -126,8 +129,9 @@ class Successors:
             if type(event) is Succession and (slot := self._slots.pop(event.previous, None)):
                 (kind, placed_at), booking = slot, event.booking
                 self._slots[booking.id] = kind, booking.placed_at
-                if self._pays(kind, booking.placed_at - placed_at) and (listed := self._lists.get(kind)):
+                if self._pays(kind, length := booking.placed_at - placed_at) and (listed := self._lists.get(kind)):
                     listed.used += 1
+                    self._job_length += (max(length, SHORTEST_JOB) - self._job_length) / LEAST_LENGTH
             elif type(event) is BookingReleased and (slot := self._slots.get(event.id)):
                 if self._pays(slot[0], now - slot[1]):
                     self._wanted[slot[0]] = None
@@ -151,7 +155,8 @@ class Successors:
         is_outdated = any(self._is_outdated(each, candidates.get(kind), now) for kind, each in self._lists.items())
         if not (is_outdated or wanted.keys() & candidates.keys() or (self._lists and expires_at < self._expires_at)):
             return None
-        self._lists = {kind: _List(self._take(kind, each), each.basis) for kind, each in candidates.items()}
+        lasts = expires_at - now if is_contested else math.inf
+        self._lists = {kind: _List(self._take(kind, each, lasts), each.basis) for kind, each in candidates.items()}
         self._written_at, self._expires_at = now, expires_at
         tenants = {kind.tenant for kind in candidates}
         return SuccessorLists(
@@ -228,23 +233,31 @@ class Successors:
             return True
         if listed.jobs[-1].order >= candidates.before or rank(candidates.first) < rank(listed.jobs[0]):
             return True
+        if candidates.is_contested:
+            return len(listed.jobs) * (now - self._written_at) < listed.used * (self._expires_at - self._written_at)
         return 2 * listed.used >= len(listed.jobs) or bool(listed.used and now >= self._written_at + LIFETIME / 2)
 
-    def _take(self, slot: SlotKind, candidates: _Candidates) -> list[WaitingJob]:
+    def _take(self, slot: SlotKind, candidates: _Candidates, lasts: float) -> list[WaitingJob]:
+        """A list that `lasts` only for a turn is made long enough for all of it."""
         earlier = self._lists.get(slot)
-        wanted = max(6 * earlier.used if earlier else 0, 2 * self._slot_counts[slot], LEAST_LENGTH)
+        slots = self._slot_counts[slot]
+        wanted = 6 * earlier.used if earlier else 0
+        if lasts < math.inf:
+            wanted = int(TURN_MARGIN * slots * lasts / self._job_length)
         first, table, size = candidates.first, self._reservations.table, self._backlog.learning.size
+        verdicts: dict[Hashable, bool] = {}
 
         def follows(job: WaitingJob) -> bool:
             # A job that has room reserved is first in a queue of its own, which a cycle has sized.
             if job is not first and job not in table:
                 size(job)
-            if candidates.is_contested and not self._is_short(job):
-                return False
-            return job.order < candidates.before and slot.serves(self._kinds.of_job(job))
+            if (alike := (id(job.spec), job.task, job.trial, job.inherited)) not in verdicts:
+                is_in_time = not candidates.is_contested or self._is_short(job)
+                verdicts[alike] = is_in_time and slot.serves(self._kinds.of_job(job))
+            return verdicts[alike] and job.order < candidates.before
 
         in_order = heapq.merge(*(queue.in_order() for queue in candidates.queues), key=rank)
-        jobs = list(islice(takewhile(follows, in_order), min(wanted, MAX_LENGTH)))
+        jobs = list(islice(takewhile(follows, in_order), min(max(wanted, 2 * slots, LEAST_LENGTH), MAX_LENGTH)))
         # Nodes would take the first jobs while the next cycle places them, and each refusal drops the lists.
         placed = self._just_placed[slot]
         return jobs[min(3 * placed, len(jobs) // 2) :] if placed >= MANY_PLACEMENTS and not table.in_order else jobs

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from allotment.model.records import Booking, WaitingJob
+from allotment.model.spec import JobSpec
 from allotment.store.connection import milliseconds, without_none
 
+MAX_CACHED = 1024
 _LAST_KEPT = '"placed_at":'
 
 
@@ -59,6 +61,15 @@ class SuccessorLists:
             yield f"{job.version}\t{shared}\t{job.id}"
 
 
+_booked: dict[tuple[int, tuple[str, ...]], tuple[JobSpec, str]] = {}
+
+
 def _terms_and_sizing(job: WaitingJob) -> str:
-    booking = Booking.of(job, "", "")
-    return f"{booking.terms.rpartition(_LAST_KEPT)[0]}{_LAST_KEPT}\t{booking.sizing or ''}"
+    """Like jobs share one spec, which the cache keeps so that no other can get its id."""
+    if (known := _booked.get(alike := (id(job.spec), job.trial))) is None:
+        if len(_booked) >= MAX_CACHED:
+            _booked.clear()
+        booking = Booking.of(job, "", "")
+        text = f"{booking.terms.rpartition(_LAST_KEPT)[0]}{_LAST_KEPT}\t{booking.sizing or ''}"
+        known = _booked[alike] = job.spec, text
+    return known[1]

@@ -8,7 +8,7 @@
 local JOB_GRACE, RESULT_GRACE = 3000, 60000
 -- A task's entry outlasts the retention, as a group that has scaled to zero needs it to know what to start.
 local RETENTIONS_PER_TASK = 7
--- With more unfinished jobs than this, weighing waits while all of Redis is within the budget.
+-- With more jobs than this unfinished, or ending in a second, weighing waits while all of Redis is within the budget.
 local BUSY = 100
 -- Shares of maxmemory, or else of the machine's memory: the use past which Redis is short, the most that is kept of
 -- finished work then, and the room that results must leave to records.
@@ -82,7 +82,8 @@ local function sweep_by_budget()
   local used, limit = memory_and_limit()
   local budget = math.min(input.budget, limit * KEPT_SHARE)
   local is_roomy = used and used <= budget
-  if is_roomy and redis.call('ZCARD', key('active')) > BUSY then return false end
+  local in_hand = math.max(redis.call('ZCARD', key('active')), redis.call('ZCOUNT', key('finished'), now - 1000, now))
+  if is_roomy and in_hand > BUSY then return false end
   local more_to_weigh, more_new = weigh_some(JOB_GRACE)
   -- A large group or workflow is owed for as long as it runs, and going through it again and again would load Redis.
   if is_roomy then return more_new end

@@ -131,7 +131,7 @@ class Successor:
 
 
 def _record(text: bytes) -> Any:
-    return from_json(text.decode(errors="replace"))
+    return from_json(text.decode(errors="replace"), cache_strings="keys")
 
 
 def _held_fields(booking: Booking, token: str | None) -> dict[str, Any]:
