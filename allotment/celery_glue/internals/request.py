@@ -63,7 +63,7 @@ class TaskRequest:
         self._consumer = consumer
         self._request = _build_request(consumer, job, payload)
         self.task: Task = self._request.task
-        self._had_namesake = False
+        self._has_namesake = False
 
     @property
     def arguments(self) -> tuple[Sequence[object], Mapping[str, object]]:
@@ -133,7 +133,7 @@ class TaskRequest:
                 expires=request.expires and request.expires.isoformat(),
                 **about,
             )
-        self._had_namesake = request.id in state.requests
+        self._note_namesake()
         state.task_reserved(request)
         for callback in self._consumer.on_task_message or ():
             callback(request)
@@ -148,6 +148,7 @@ class TaskRequest:
 
     def on_traced(self, traced: bytes) -> None:
         """Take what `Tracer.run` returned. This process may be unable to rebuild the exception in it."""
+        self._note_namesake()
         with _log_errors:
             failed, value, _ = ending = pickle.loads(traced)
             error = _exception_in(value) if failed else None
@@ -171,12 +172,15 @@ class TaskRequest:
 
     def forget(self) -> None:
         """Drop it from the worker's books, keeping any other job of the same task id, such as its retry."""
-        has_namesake = self._had_namesake or state.requests.get(self._request.id) is not self._request
+        self._note_namesake()
         state.task_ready(self._request)
         # It leads back to the request, which would then wait for the collector.
         self._request.on_terminate = None
-        for other in list(state.active_requests) if has_namesake else ():
+        for other in list(state.active_requests) if self._has_namesake else ():
             state.requests.setdefault(other.id, other)
+
+    def _note_namesake(self) -> None:
+        self._has_namesake |= state.requests.get(self._request.id, self._request) is not self._request
 
     # For a job that its own process did not settle. Those that write to the result backend are safe to repeat.
 

@@ -63,6 +63,8 @@ end
 
 local evict_in = named.evict_at and named.evict_at - now or false
 if node.outgoing then return {evict_in, 0, stops, orders, 1} end
+local others = outgoing_runs(node.name)
 -- What woke this run may have been meant for one of these.
-for _, run in ipairs(outgoing_runs(node.name)) do wake('node:' .. node.name .. ':' .. run.incarnation) end
+for _, run in ipairs(others) do wake('node:' .. node.name .. ':' .. run.incarnation) end
+if is_latest and #others == 0 then offer_forgotten_settling(node, input.held) end
 return {evict_in, has_chores(node.name) and 1 or 0, stops, orders, 0}

@@ -3,6 +3,7 @@
 from itertools import accumulate
 
 import pytest
+from celery import chord
 
 from tests.support.harness import PATIENCE, Cluster, wait_until
 
@@ -96,3 +97,11 @@ def test_a_mixed_backlog_never_overfills_the_node_and_each_tenant_gets_turns(clu
     steps = [sizes.get(each["label"], 0) * (1 if each["event"] == "start" else -1) for each in cluster.journal()]
     assert max(accumulate(steps)) <= 1000
     assert {tenants[label] for label in starts(cluster, "mixed")[:100]} == {"a", "b"}
+
+
+def test_the_parts_of_a_chord_follow_each_other_and_all_end_up_settled(cluster, sender):
+    tasks, store = sender(cluster).tasks, cluster.client._store
+    assert chord([tasks["add"].si(n, 0) for n in range(60)], tasks["total"].s())().get(PATIENCE) == sum(range(60))
+    with store.redis() as client:
+        wait_until(lambda: not client.exists(store.key("settling", "n")), "the node to report its settling")
+        assert not client.exists(store.key("chores", "settle"))

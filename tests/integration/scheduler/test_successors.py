@@ -188,6 +188,21 @@ def test_a_slot_serves_its_tenant_for_a_turn_while_others_wait_and_then_goes_bac
     assert planner.cycle(now=0.001) is None
 
 
+def test_a_list_for_a_turn_is_long_enough_for_it_and_is_refilled_only_if_it_would_run_out():
+    backlog = [*like(map(str, range(3000)), estimate=0.001), job("theirs", tenant="other", estimate=0.001)]
+    planner = Planner(node("n", cpu=1), *backlog)
+    listed = planner.end("0") or planner.end("theirs")
+    assert LEAST_LENGTH < len(listed) < 200
+
+    def pass_on(successor, now):
+        (old,) = planner.engine.ledger.bookings.values()
+        return planner.cycle(Succession(old.id, replace(old, id=successor, job=successor, placed_at=now)), now=now)
+
+    steady = LONGEST_TURN / len(listed) * 1.1
+    assert {pass_on(each, (n + 1) * steady) for n, each in enumerate(listed[:-20])} == {None}
+    assert any(pass_on(each, (len(listed) - 20) * steady) for each in listed[-20:-10])
+
+
 def test_a_turn_grows_with_the_backlog_and_with_the_contest_up_to_a_bound():
     assert Turns().end(10**6, now=0) == LONGEST_TURN
     turns, now = Turns(), 0.0
@@ -515,7 +530,7 @@ def test_an_attempt_that_committed_nothing_passes_nothing_on(scene):
 def test_a_node_that_missed_the_answer_gets_the_same_successor_and_loses_nothing(scene):
     answer = scene.hand_over().successor if scene.hands_over else scene.commit()
     missed = scene.node.read_successor(answer) if answer else scene.release()
-    assert scene.hand_over().successor is None
+    assert not scene.hand_over().successor
     assert not scene.node.heartbeat(Heartbeat([(scene.booking, scene.claim.token)], {})).stops
     assert [booking.job for booking in cluster_records.read_nodes(scene.store)[0].bookings] == ["c"]
     assert scene.release() == missed
@@ -530,13 +545,37 @@ def test_a_commit_that_hands_over_leaves_its_job_settled_and_measured(make_scene
     assert [step.event for step in job_records.history(scene.store, "b")][-2:] == ["succeeded", "measured"]
 
 
+@pytest.mark.parametrize("news", ["settled", "released as settled", "crashed", "lost by Redis"])
+def test_a_job_that_hands_over_before_it_is_settled_is_settled_or_becomes_a_chore(make_scene, news):
+    scene, asked = make_scene(), attempts.ReleaseInCommit("next", attempts.Usage(7, 0.5))
+    committed = attempts.commit(
+        scene.store, scene.claim, attempts.FinalState(JobState.SUCCEEDED), Blob(), handover=asked
+    )
+    successor = scene.node.read_successor(committed.successor)
+    report = Heartbeat([(successor.booking, successor.claim.token)], {})
+    assert (committed.settled, scene.node.heartbeat(report).has_chores) == (False, False)
+    if news == "settled":
+        scene.node.settled("b")
+    elif news == "lost by Redis":
+        with scene.store.redis() as client:
+            client.hincrby(scene.store.key("job", "b"), "ended_at", -1000 * LEASE)
+        assert scene.node.heartbeat(report).has_chores
+    else:
+        cause = Interruption(EndReason.CRASHED, "")
+        again = scene.node.release(scene.booking, scene.claim.token, cause, news != "crashed", None, {})
+        assert again.claim.token == "next"
+    is_settled, chore = "settled" in news, scene.node.take_chore()
+    assert ("unsettled" not in job_records.find(scene.store, "b").fields) == is_settled
+    assert (chore and chore.job.id) == (None if is_settled else "b")
+
+
 @pytest.mark.parametrize(("db", "written"), [(0, True), (3, True), (999, False)])
 def test_a_commit_writes_the_result_in_the_backends_database_or_leaves_the_job_to_be_settled(
     make_scene, url, db, written
 ):
     scene, key = make_scene(), f"result-{db}".encode()
     committed = scene.hand_over(attempts.BackendEntry(key, b"value", 0, db))
-    assert (committed.settled, bool(committed.successor)) == (written, written)
+    assert (committed.settled, bool(committed.successor)) == (written, True)
     assert job_records.find(scene.store, "b").state is JobState.SUCCEEDED
     assert ("unsettled" not in job_records.find(scene.store, "b").fields) == written
     if written:

@@ -3,6 +3,7 @@
 import pytest
 from celery import Celery
 from celery.app.task import Context
+from celery.backends.base import DisabledBackend
 from celery.backends.redis import RedisBackend
 
 from allotment.broker_config.settings import Settings
@@ -70,6 +71,18 @@ def test_the_commit_stores_the_entry_that_celery_would_with_its_expiry(running, 
     ours, celerys = (backend.decode(backend.get(backend.get_key_for_task(name))) for name in (result.id, "by-celery"))
     assert ours | {"date_done": celerys["date_done"], "task_id": "by-celery"} == celerys
     assert 0 < backend.client.ttl(backend.get_key_for_task(result.id)) <= backend.expires
+
+
+@pytest.mark.parametrize("conf", [{}, {"timezone": "Asia/Kolkata"}, {"result_extended": True}])
+@pytest.mark.parametrize("fields", [{}, {"group": "g", "parent_id": "p", "args": [1]}])
+def test_an_entry_has_the_fields_that_celery_would_give_it_in_the_same_order(conf, fields):
+    app, context = Celery(backend=TCP, set_as_current=False), Context(fields)
+    app.conf.update(conf)
+    context.children.append(app.AsyncResult("child", backend=DisabledBackend(app)))
+    ours = app.backend.decode(backends.redis_entry(app.backend, "id", 7, context).value)
+    celerys = app.backend.decode(app.backend.encode(app.backend._get_result_meta(7, "SUCCESS", None, context)))
+    assert ours["date_done"][-6:] == celerys["date_done"][-6:]
+    assert [*(ours | {"date_done": celerys["date_done"]}).items()] == [*celerys.items(), ("task_id", "id")]
 
 
 @pytest.mark.parametrize(("earlier", "expected"), [(None, "new"), ("STARTED", "new"), ("SUCCESS", "earlier")])

@@ -5,7 +5,7 @@
 -- A chore that must wait for its time is in the sorted set chores-due instead.
 -- @include nodes/lib/records
 local CHORE_KINDS = {'settle', 'resolve', 'hooks'}
-local CHORES_LOOKED_AT = 20
+local CHORES_LOOKED_AT, FORGOTTEN_AFTER = 20, 60000
 
 -- A task whose jobs await settling, and which no node has.
 local function task_without_node()
@@ -16,6 +16,16 @@ end
 
 local function due_chores()
   return redis.call('ZRANGEBYSCORE', key('chores-due'), '-inf', now_text, 'LIMIT', 0, CHORES_LOOKED_AT)
+end
+
+-- A node says that a job is settled soon after it stops holding it. If Redis has lost that, it is settled again.
+local function offer_forgotten_settling(node, held)
+  local in_hand = {[node.chore or ''] = true}
+  for _, attempt in pairs(held) do in_hand[attempt.job] = true end
+  for _, id in ipairs(redis.call('SMEMBERS', key('settling', node.name))) do
+    local job = not in_hand[id] and read_job(id)
+    if job and now - (tonumber(job.ended_at) or 0) > FORGOTTEN_AFTER then pcall(offer_settling, job) end
+  end
 end
 
 local function has_chores(node_name)
