@@ -17,8 +17,10 @@ local booking = read_booking(node.name, input.booking)
 if not booking then
   local following = read_booking(node.name, input.token)
   local successor = following and booked_job(input.token, following)
-  if successor and (successor.stop or successor.preempted) then
-    return free_booking(node.name, input.token, following, {message = 'the node did not start it'})
+  -- The deadline of a drain may have passed while the last job was being settled.
+  if successor and (successor.stop or successor.preempted or node.cordon == 'draining') then
+    local cause = {reason = 'unclaimed', message = 'the node did not start it', again = 'always'}
+    return free_booking(node.name, input.token, following, cause)
   end
   return successor and claim_reply(successor)
 end

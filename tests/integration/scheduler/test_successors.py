@@ -326,6 +326,10 @@ class Scene:
         asked = attempts.SettleInCommit(entry), attempts.ReleaseInCommit(next(self.tokens), attempts.Usage(7, 0.5))
         return attempts.commit(self.store, self.claim, attempts.FinalState(JobState.SUCCEEDED), Blob(), jobs, *asked)
 
+    def hand_over_unsettled(self):
+        asked = attempts.ReleaseInCommit("next", attempts.Usage(7, 0.5))
+        return attempts.commit(self.store, self.claim, attempts.FinalState(JobState.SUCCEEDED), Blob(), handover=asked)
+
     def finish(self):
         """Return the job that the node starts next."""
         answer = self.hand_over().successor if self.hands_over else self.commit()
@@ -547,10 +551,8 @@ def test_a_commit_that_hands_over_leaves_its_job_settled_and_measured(make_scene
 
 @pytest.mark.parametrize("news", ["settled", "released as settled", "crashed", "lost by Redis"])
 def test_a_job_that_hands_over_before_it_is_settled_is_settled_or_becomes_a_chore(make_scene, news):
-    scene, asked = make_scene(), attempts.ReleaseInCommit("next", attempts.Usage(7, 0.5))
-    committed = attempts.commit(
-        scene.store, scene.claim, attempts.FinalState(JobState.SUCCEEDED), Blob(), handover=asked
-    )
+    scene = make_scene()
+    committed = scene.hand_over_unsettled()
     successor = scene.node.read_successor(committed.successor)
     report = Heartbeat([(successor.booking, successor.claim.token)], {})
     assert (committed.settled, scene.node.heartbeat(report).has_chores) == (False, False)
@@ -567,6 +569,16 @@ def test_a_job_that_hands_over_before_it_is_settled_is_settled_or_becomes_a_chor
     is_settled, chore = "settled" in news, scene.node.take_chore()
     assert ("unsettled" not in job_records.find(scene.store, "b").fields) == is_settled
     assert (chore and chore.job.id) == (None if is_settled else "b")
+
+
+def test_a_successor_that_has_not_begun_when_its_node_is_drained_waits_again_and_uses_no_attempt(make_scene):
+    scene = make_scene()
+    assert scene.hand_over_unsettled().successor
+    cluster_records.set_cordon(scene.store, "n", NodeState.DRAINING, 0)
+    assert scene.release() is None
+    record = job_records.find(scene.store, "c").fields
+    assert (record["state"], record["spent"]) == ("waiting", "0")
+    assert not cluster_records.read_nodes(scene.store)[0].bookings
 
 
 @pytest.mark.parametrize(("db", "written"), [(0, True), (3, True), (999, False)])
