@@ -6,10 +6,12 @@ from contextlib import closing
 import pytest
 
 from allotment.broker_config.local_redis import LocalRedis
-from allotment.model.records import NodeState
+from allotment.model.payload import Blob
+from allotment.model.records import JobState, NodeState
 from allotment.model.spec import TaskEntry
 from allotment.store.cluster import cluster_records
-from allotment.store.jobs import job_records, submission
+from allotment.store.jobs import attempts, job_records, submission
+from allotment.store.leader.successor_lists import SuccessorLists
 from allotment.store.nodes.membership import LEAVING, ClaimRefusal, Heartbeat, Membership
 from tests.integration.store.test_transitions import CRASH, LEASE, Scene
 from tests.support import builders
@@ -88,6 +90,44 @@ def test_each_run_answers_only_for_its_own_jobs(scene):
     old.leave()
     assert (seen(scene), state_of(scene, "old")) == ((NodeState.READY, ["new", "placed"]), "succeeded")
     assert not left_over(scene)
+
+
+def hand_over_unsettled(scene, job_id):
+    """Commit a running job, and pass its booking to a successor. Its token must differ from its booking's id."""
+    scene.submit(job_id, successor := f"after-{job_id}")
+    scene.place(job_id)
+    claim, _ = scene.node.claim(job_id, f"token-{job_id}")
+    while scene.term.read_events(0):
+        pass
+    lists = SuccessorLists({"next": [scene.waiting(successor)]}, 10**11, 0, "default", (), lambda job: None)
+    scene.term.commit([], [], successors=lists)
+    ending, asked = attempts.FinalState(JobState.SUCCEEDED), attempts.ReleaseInCommit("next", attempts.Usage(0, 0.0))
+    assert attempts.commit(scene.store, claim, ending, Blob(), handover=asked).successor
+    return scene.bookings[job_id], claim.token
+
+
+@pytest.mark.parametrize(("lost", "expected"), [("outgoing-leases", "old"), ("leases", "new")])
+def test_a_run_that_ends_gives_up_only_its_own_settling_though_the_bookings_were_passed_on(scene, lost, expected):
+    scene.node.heartbeat(Heartbeat([hand_over_unsettled(scene, "old")], {}, stopping=True))
+    old, scene.node = scene.node, run_of(scene)
+    assert scene.node.register(IDLE) is None
+    hand_over_unsettled(scene, "new")
+    expire(scene, lost)
+    survivor, settled = old if lost == "leases" else scene.node, []
+    while chore := survivor.take_chore():
+        survivor.settled(chore.job.id)
+        settled.append(chore.job.id)
+    assert sorted(settled) == [f"after-{expected}", expected]
+
+
+def test_a_run_that_leaves_does_not_offer_what_the_new_run_has_yet_to_report_as_settled(scene):
+    old = take_over(scene, "old")
+    hand_over_unsettled(scene, "new")
+    with scene.store.redis() as client:
+        client.hdel(scene.store.key("bookings", "n"), "token-new")  # The successor has ended too.
+    scene.commit("old")
+    old.leave()
+    assert scene.node.take_chore() is None
 
 
 def test_a_cancel_reaches_the_outgoing_run(scene):

@@ -67,20 +67,26 @@ local function end_run(run, cause)
     free_node(run, cause)
     return false
   end
+  local is_own = {}
   for id, stored in pairs(read(key('bookings', run.name)) or {}) do
     local booking = decode_booking(run.name, id, stored)
-    if holds(run, booking) then free_booking(run.name, id, booking, cause) end
+    is_own[id] = holds(run, booking)
+    if is_own[id] then free_booking(run.name, id, booking, cause) end
   end
-  -- A job that another run is settling still has its booking, or is that run's chore.
   local chores = {}
   for _, other in ipairs({read_node(run.name) or {}, unpack(others)}) do
     if other.chore and other.incarnation ~= run.incarnation then chores[other.chore] = true end
   end
+  -- A job goes with its booking, or its successor's. With neither, it was passed on by the run that has the name.
+  local function was_settling(job)
+    local held = is_own[job.booking]
+    if held == nil then held = is_own[job.committed] end
+    if held == nil then return not run.outgoing or job.id == run.chore end
+    return held
+  end
   for _, id in ipairs(redis.call('SMEMBERS', key('settling', run.name))) do
-    local job = read_job(id)
-    if job and not (chores[id] or (job.booking and read_booking(run.name, job.booking))) then
-      pcall(offer_settling, job)
-    end
+    local job = not chores[id] and read_job(id)
+    if job and was_settling(job) then pcall(offer_settling, job) end
   end
   if run.outgoing then
     unlist_outgoing(run)
