@@ -21,7 +21,7 @@ _HANDLED_PARTS = frozenset({"content_type", "content_encoding", "unencodable", "
 
 
 class BackendShortcut:
-    """The shortcut for one backend. Make it before the tracer wraps the backend's methods."""
+    """The shortcut for one backend."""
 
     def __init__(self, backend: Backend, store: Store) -> None:
         self._backend = backend

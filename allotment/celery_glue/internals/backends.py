@@ -81,7 +81,7 @@ def stock_redis_server(backend: Any) -> RedisServer | None:
 
 
 def _is_celerys(method: object) -> bool:
-    method = getattr(method, "original", method)
+    method = getattr(method, "unhooked", method)
     return getattr(method, "__module__", "").startswith("celery.backends.") and not hasattr(method, "__wrapped__")
 
 
@@ -109,7 +109,8 @@ def _entry(backend: Any, task_id: str, encoded_result: object, context: Any) -> 
 
 @lru_cache(maxsize=64)
 def _has_plain_entries(backend: Any) -> bool:
-    return _is_celerys(backend._get_result_meta) and not backend.app.conf.result_extended
+    has_stock_clock = getattr(backend.app.now, "__module__", "") == "celery.app.base"
+    return has_stock_clock and _is_celerys(backend._get_result_meta) and not backend.app.conf.result_extended
 
 
 def storing_at_once(backend: Any) -> AbstractContextManager[None]:
@@ -135,9 +136,10 @@ def _store_if_new(
 
 
 def _caller_of(backend: Any) -> ScriptCaller | None:
-    """It keeps a connection, which a pool with a limit may not have to spare."""
+    """It keeps a connection, which a pool may not have to spare if it has a limit or all threads share it."""
     if not hasattr(backend, "_script_caller"):
-        backend._script_caller = None if backend.max_connections else ScriptCaller(backend.client.connection_pool)
+        may_run_out = backend.connparams.get("max_connections") or backend.thread_safe
+        backend._script_caller = None if may_run_out else ScriptCaller(backend.client.connection_pool)
     caller: ScriptCaller | None = backend._script_caller
     return caller
 

@@ -93,15 +93,15 @@ _hooks: ContextVar[Any] = ContextVar("hooks")
 class _Hook:
     """The stand-in for a method. Within a run that uses its owner it leads to that run's `_Hooks`."""
 
-    __slots__ = ("original", "owner", "wrapper")
+    __slots__ = ("owner", "unhooked", "wrapper")
 
-    def __init__(self, owner: object, original: Action, wrapper: Callable[..., object]) -> None:
-        self.owner, self.original, self.wrapper = owner, original, wrapper
+    def __init__(self, owner: object, unhooked: Action, wrapper: Callable[..., object]) -> None:
+        self.owner, self.unhooked, self.wrapper = owner, unhooked, wrapper
 
     def __call__(self, *args: Any, **kwargs: Any) -> object:
         if (hooks := _hooks.get(None)) and self.owner in hooks.owners:
-            return self.wrapper(hooks, self.original, *args, **kwargs)
-        return self.original(*args, **kwargs)
+            return self.wrapper(hooks, self.unhooked, *args, **kwargs)
+        return self.unhooked(*args, **kwargs)
 
 
 def _keeping_header(backend: Backend, request: Mapping[str, Any]) -> AbstractContextManager[None]:

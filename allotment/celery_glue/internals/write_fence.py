@@ -34,13 +34,13 @@ class _WriteFence:
 
     def cover(self, backend: Backend) -> None:
         kind: Any = type(backend)
-        if hasattr(store := kind.store_result, "original"):
+        if hasattr(store := kind.store_result, "unhooked"):
             return
 
         def store_result(backend: Backend, task_id: str, *args: Any, **kwargs: Any) -> object:
             return self._write(task_id, partial(store, backend, task_id, *args, **kwargs))
 
-        vars(store_result)["original"] = store
+        vars(store_result)["unhooked"] = store
         kind.store_result = store_result
 
     def begin(self, task_id: str, judge: Judge, owns_process: bool) -> None:

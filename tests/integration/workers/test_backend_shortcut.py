@@ -1,5 +1,7 @@
 """When a commit may write to the result backend, and that it writes what Celery would."""
 
+from datetime import UTC, datetime
+
 import pytest
 from celery import Celery
 from celery.app.task import Context
@@ -36,7 +38,11 @@ def test_any_other_backend_is_left_to_celery(backend):
 
 
 def test_a_backend_that_the_app_has_wrapped_is_left_to_celery(monkeypatch):
-    monkeypatch.setattr(RedisBackend, "store_result", lambda *arguments, **options: None)
+    def wrapper(*arguments, **options):
+        return None
+
+    wrapper.original = RedisBackend.store_result
+    monkeypatch.setattr(RedisBackend, "store_result", wrapper)
     assert not shared(TCP, TCP)
 
 
@@ -83,6 +89,27 @@ def test_an_entry_has_the_fields_that_celery_would_give_it_in_the_same_order(con
     celerys = app.backend.decode(app.backend.encode(app.backend._get_result_meta(7, "SUCCESS", None, context)))
     assert ours["date_done"][-6:] == celerys["date_done"][-6:]
     assert [*(ours | {"date_done": celerys["date_done"]}).items()] == [*celerys.items(), ("task_id", "id")]
+
+
+def test_an_entry_is_dated_by_an_apps_own_clock():
+    app = Celery(backend=TCP, set_as_current=False)
+    app.now = lambda: datetime(2001, 2, 3, tzinfo=UTC)
+    entry = app.backend.decode(backends.redis_entry(app.backend, "id", 7, Context()).value)
+    assert entry["date_done"] == "2001-02-03T00:00:00+00:00"
+
+
+@pytest.mark.parametrize(
+    ("query", "conf"),
+    [("?max_connections=1", {}), ("", {"redis_max_connections": 1}), ("", {"result_backend_thread_safe": True})],
+)
+def test_no_connection_is_kept_from_a_pool_that_may_run_out(running, query, conf):
+    app = Celery(backend=running.url + query, set_as_current=False)
+    app.conf.update(conf)
+    # All threads share a backend that is thread-safe, and redis-py limits its pool by default.
+    app.backend.client.connection_pool.max_connections = 1
+    with backends.storing_at_once(app.backend):
+        app.backend.mark_as_done(task_id := f"limited-{query}{conf}", 7, Context())
+    assert app.backend.client.exists(app.backend.get_key_for_task(task_id))
 
 
 @pytest.mark.parametrize(("earlier", "expected"), [(None, "new"), ("STARTED", "new"), ("SUCCESS", "earlier")])
