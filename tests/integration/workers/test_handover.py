@@ -1,8 +1,11 @@
 """A commit that starts the successor itself."""
 
+import os
+import signal
 from types import SimpleNamespace
 
 import pytest
+from celery import chord
 
 from allotment.store.jobs.attempts import Usage
 from allotment.workers.executor import handover
@@ -63,3 +66,24 @@ def test_a_successor_runs_once_though_the_process_that_claimed_it_has_a_mishap(m
     wait_until(run_backlog, "a handover")
     assert sorted(entry["label"] for entry in cluster.journal("start")) == sorted(labels)
     cluster.wait_until_idle()
+
+
+def test_a_chord_is_counted_whole_though_a_part_is_killed_between_its_handover_and_its_settling(make_cluster, sender):
+    cluster = make_cluster()
+    node = cluster.node("a", "cpu=1", app=APP, wait=False)
+    cluster.dispatcher()
+    node.wait_for_log(" joined")
+    tasks, results = sender(cluster).tasks, []
+
+    def is_held_up():
+        if not results or results[-1].ready():
+            results.append(chord([tasks["add"].si(n, 0) for n in range(40)], tasks["total"].s())())
+        return cluster.journal("settling")
+
+    (held_up,) = wait_until(is_held_up, "a handover")
+    successor = cluster.client.job(held_up["successor"])
+    assert successor.state == "running"
+    os.kill(held_up["pid"], signal.SIGKILL)
+    assert results[-1].get(PATIENCE) == sum(range(40))
+    assert len(cluster.journal("total")) == len(results)
+    assert [step.event for step in successor.history()].count("started") == 1
