@@ -120,7 +120,12 @@ class Reservations:
                 if reason is not WaitReason.QUOTA and self._goes_alone(queue):
                     self._queues.set_apart(jobs[0])
                     self._park(queue, until, reason, was_tried=False)
-                self._park(self._queues.queue_of(jobs[0]), until, reason, was_tried=False)
+                own = self._queues.queue_of(jobs[0])
+                # By its position it has gone ahead of other reservations, which may be all that kept it out.
+                if jobs[0].position and self.table.in_order[-1].first is not jobs[0]:
+                    self._queues.wake_queue(own)
+                else:
+                    self._park(own, until, reason, was_tried=False)
 
     def note_lacks_token(self, jobs: Sequence[WaitingJob], rate: str, now: float) -> None:
         """A job keeps its room while it waits for a token that is near."""

@@ -80,3 +80,14 @@ def test_why_says_that_shorter_jobs_go_first():
     scheduler = engine(SHORTEST, node("n", cpu=1), job("long", estimate=900), job("short", estimate=9))
     placed(scheduler)
     assert "shorter jobs go first" in why(scheduler, "long").message
+
+
+def test_a_job_whose_reservation_goes_ahead_of_another_takes_the_room_that_this_kept():
+    machines = node("n", cpu=5), node("m", cpu=1, groups=["g"], dedicated=True)
+    scheduler = engine(SHORTEST, *machines, *(job(f"busy{n}", {"cpu": 2}, priority=1) for n in range(2)))
+    scheduler.apply([job("large", {"cpu": 3}, tenant="a", estimate=2)])
+    placed(scheduler)
+    scheduler.apply([job("small", tenant="b", estimate=1, ready_at=10)])
+    assert not placed(scheduler, 40)
+    scheduler.apply([job("passer", tenant="b", groups=["g"], ready_at=41)])
+    assert [*placed(scheduler, 41), *placed(scheduler, 41)] == ["passer", "small"]
