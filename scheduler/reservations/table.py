@@ -4,7 +4,6 @@ import math
 from bisect import bisect_right, insort
 from collections import Counter
 from collections.abc import Sequence
-from itertools import count
 from operator import attrgetter
 
 from allotment.model.records import Booking, WaitingJob
@@ -22,7 +21,7 @@ class ReservationTable:
         self.by_job: dict[str, Reservation] = {}
         self.by_node: dict[str, list[Reservation]] = {}
         self.wide: list[Reservation] = []
-        self._numbers = count()
+        self._last_number = 0
         self._ended_promises: list[tuple[Reservation, float]] = []
         ledger.subscribe(NodeChange.STATE, self._mark_all_stale)
 
@@ -33,7 +32,8 @@ class ReservationTable:
         """A new one has no nodes until it is filed. It comes last of its priority, unless its job has a position."""
         if existing := self.by_job.get(jobs[0].id):
             return existing
-        reservation = Reservation(jobs, jobs[0].position or next(self._numbers))
+        reservation = Reservation(jobs, jobs[0].position or self._last_number + 1)
+        self._last_number = max(self._last_number, reservation.number)
         insort(self.in_order, reservation, key=lambda each: each.place)
         self.by_job |= {job.id: reservation for job in jobs}
         return reservation

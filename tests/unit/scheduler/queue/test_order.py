@@ -91,3 +91,14 @@ def test_a_job_whose_reservation_goes_ahead_of_another_takes_the_room_that_this_
     assert not placed(scheduler, 40)
     scheduler.apply([job("passer", tenant="b", groups=["g"], ready_at=41)])
     assert [*placed(scheduler, 41), *placed(scheduler, 41)] == ["passer", "small"]
+
+
+def test_a_reservation_keeps_its_place_when_the_order_becomes_submitted():
+    scheduler = engine(SHORTEST, node("n", cpu=9), *(job(f"busy{n}", {"cpu": 4}, priority=1) for n in range(2)))
+    scheduler.apply([job("large", {"cpu": 5}, estimate=1), job("later", {"cpu": 4})])
+    placed(scheduler)
+    scheduler.apply([job("passer", ready_at=40)])
+    assert not placed(scheduler, 40)
+    scheduler.apply([config(order="submitted")])
+    assert not placed(scheduler, 41)
+    assert [each.jobs for each in scheduler.queue_status.reservations] == [["large"], ["later"]]
