@@ -81,7 +81,7 @@ class Learning:
             if queue and queue.parked and self.size_all(queue.next_jobs()):
                 self._queues.wake_queue(queue)
                 resized.append(queue.first)
-            elif queue and queue.parked and self._queues.positions.update(queue.first):
+            elif queue and queue.parked and self._queues.update_position(queue):
                 self._queues.wake_queue(queue)
         return resized
 

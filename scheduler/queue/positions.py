@@ -29,13 +29,12 @@ class Positions:
         was_in_use, self.in_use = self.in_use, Order.SHORTEST in after.values()
         return before != after and (was_in_use or self.in_use)
 
-    def update(self, job: WaitingJob) -> bool:
-        """Say whether the job has moved."""
-        before, job.position = job.position, self._position_of(job) if self.in_use else None
+    def update(self, job: WaitingJob, ready_at: float) -> bool:
+        """Line the job up as if it had become ready then, and say whether it has moved."""
+        before, job.position = job.position, self._position_of(job, ready_at) if self.in_use else None
         return job.position != before
 
-    def _position_of(self, job: WaitingJob) -> int:
-        due = job.ready_at
+    def _position_of(self, job: WaitingJob, due: float) -> int:
         if order_of(self._config, job.spec) is Order.SHORTEST and not job.spec.endless:
             due += handicap(self._sizer.expected_seconds(job))
         return min(max(_EPOCH + int(due * 1000), 1), _LAST) << TIE_BITS | job.order % (1 << TIE_BITS)

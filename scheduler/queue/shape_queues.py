@@ -47,7 +47,7 @@ class ShapeQueue(JobQueue):
     one is worked out only on request. Of one tenant's queues, that with the lowest `place` goes first.
     """
 
-    __slots__ = ("listed", "name", "parked", "place", "reason", "subject", "tenant")
+    __slots__ = ("listed", "name", "overtaken", "parked", "place", "reason", "subject", "tenant")
 
     def __init__(self, name: QueueName, job: WaitingJob) -> None:
         JobQueue.__init__(self, job)
@@ -59,6 +59,15 @@ class ShapeQueue(JobQueue):
         self.reason: WaitReason | None = WaitReason.QUEUED
         # How it is listed among the queues that may be owed a reservation.
         self.listed: tuple[int, bool] | None = None
+        # A job that was first until one went back in front of it, after a preemption, a failed attempt or a delay.
+        self.overtaken: WaitingJob | None = None
+
+    def longest_waiting(self, job: WaitingJob) -> WaitingJob:
+        """This job or the one that it has overtaken, which must not lose the time that it has waited."""
+        other = self.overtaken
+        if other and other.ready_at < job.ready_at and precedence(other) == precedence(job) and other in self:
+            return other
+        return job
 
     def next_jobs(self) -> list[WaitingJob]:
         """The first job, or its whole gang."""
@@ -118,7 +127,10 @@ class ShapeQueues:
             self.tenants[queue.tenant] = queues + 1
             self._awake += 1
         else:
+            first = queue.first
             queue.add(job)
+            if queue.first is job:
+                queue.overtaken = queue.longest_waiting(first)
         # A new first job may be owed a reservation that the last one was not.
         if queue.first is job or job.gang:
             self.wake_queue(queue)
@@ -211,6 +223,10 @@ class ShapeQueues:
             for queue in self.by_name.values():
                 self.wake_queue(queue)
 
+    def update_position(self, queue: ShapeQueue) -> bool:
+        """Say whether its first job has moved."""
+        return self.positions.update(queue.first, queue.longest_waiting(queue.first).ready_at)
+
     def note_shorter_estimate(self, task: str, estimate: float) -> None:
         """A task's estimate is new or has fallen, so its queues may now fit in reserved room."""
         self._short_of_room.shorten(task, estimate)
@@ -292,8 +308,8 @@ class ShapeQueues:
 
     def _place(self, queue: ShapeQueue) -> int:
         if self.positions.in_use or queue.first.position:
-            self.positions.update(job := queue.first)
-            queue.place = position(job) - (precedence(job) << ORDER_BITS)
+            self.update_position(queue)
+            queue.place = position(queue.first) - (precedence(queue.first) << ORDER_BITS)
         else:
             queue.place = queue.first_rank
         return queue.place

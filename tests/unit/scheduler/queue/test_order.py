@@ -1,6 +1,7 @@
 """`order: shortest`: short jobs go first, and long ones still get their turns."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -102,3 +103,17 @@ def test_a_reservation_keeps_its_place_when_the_order_becomes_submitted():
     scheduler.apply([config(order="submitted")])
     assert not placed(scheduler, 41)
     assert [each.jobs for each in scheduler.queue_status.reservations] == [["large"], ["later"]]
+
+
+def test_jobs_that_wait_again_do_not_put_back_the_like_jobs_behind_them():
+    *victims, last = (job(name, estimate=100) for name in "abc")
+    scheduler, later = engine(SHORTEST, node("n", cpu=2), *victims, last), 100 * HANDICAP
+    finish(scheduler, *placed(scheduler))
+    scheduler.apply([*(replace(each, ready_at=later) for each in victims), job("short", estimate=1, ready_at=later)])
+    assert one_by_one(scheduler, later) == ["a", "b", "c", "short"]
+
+
+def test_an_urgent_job_gains_nothing_from_the_wait_of_a_like_job_of_lower_priority():
+    urgent = (job(name, estimate=seconds, priority=1, ready_at=9000) for name, seconds in (("long", 100), ("short", 1)))
+    scheduler = engine(SHORTEST, node("n", cpu=1), job("old", estimate=100), *urgent)
+    assert one_by_one(scheduler, 9000) == ["short", "long", "old"]
