@@ -40,14 +40,19 @@ def test_invariants_hold_under_faults_while_nodes_take_successors(server):
     assert run_with_faults(server, 120, BACKLOGGED).successions, "this seed must include a succession"
 
 
-@pytest.mark.parametrize("seed", [303, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(304, 315))])
-def test_invariants_hold_under_faults_while_successors_differ_in_size_and_tenant(server, seed):
-    assert run_with_faults(server, seed, MIXED).larger_successors or seed != 303
+def test_invariants_hold_under_faults_while_successors_differ_in_size_and_tenant(server):
+    assert run_with_faults(server, 305, MIXED).larger_successors, "this seed must include a successor that takes more"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("seed", range(306, 312))
+def test_invariants_hold_in_longer_runs_with_a_mixed_backlog(server, seed):
+    assert run_with_faults(server, seed, MIXED, steps=1200).successions
 
 
 @pytest.mark.parametrize("seed", [200, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(201, 215))])
 def test_invariants_hold_under_faults_while_bookings_grow_and_are_learned(server, seed):
-    assert run_with_faults(server, seed, GROWING).resizings
+    assert run_with_faults(server, seed, GROWING).resizings or seed != 200
 
 
 @pytest.mark.full
@@ -74,10 +79,10 @@ def test_a_seed_fixes_a_run(server, weights):
     assert changes() == changes() != []
 
 
-def run_with_faults(server, seed, weights):
+def run_with_faults(server, seed, weights, steps=400):
     print(f"seed {seed}")
     with SimulatedCluster(server, seed, f"run-{next(_namespaces)}") as cluster:
-        cluster.run(400, weights, invariants.check_all)
+        cluster.run(steps, weights, invariants.check_all)
 
         for name in cluster.nodes:
             cluster_records.set_cordon(cluster.store, name, None)

@@ -121,6 +121,8 @@ class ModelNode:
     membership: Membership
     held: dict[str, Attempt] = field(default_factory=dict)
     received: int = 0
+    # Jobs that passed their slots on before they were settled. Redis is told of several at once.
+    settled: list[str] = field(default_factory=list)
 
     def report(self):
         held = [(attempt.booking, attempt.token if attempt.claim else None) for attempt in self.held.values()]
@@ -263,6 +265,7 @@ class SimulatedCluster:
             self.commits[attempt.booking.job] += 1
             self.submitted |= {job.id: job for job in after}
         if committed and committed.successor:
+            node.settled += [] if committed.settled else [attempt.booking.job]
             self._take_successor(node, attempt, node.membership.read_successor(committed.successor), is_new=True)
 
     def release(self):
@@ -303,6 +306,9 @@ class SimulatedCluster:
             assert node.membership.register(node.report()) is None
         for booking in orders.stops:
             node.held[booking].over = True
+        if node.settled:
+            self._sometimes_twice(lambda: node.membership.settled(*node.settled))
+            node.settled.clear()
         if chore := node.membership.take_chore():
             node.membership.settled(chore.job.id)
 
