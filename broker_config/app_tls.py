@@ -48,7 +48,9 @@ class VerifyingConnection(kombu.Connection):  # type: ignore[misc]
         if transport.driver_type == "redis" and self.ssl and isinstance(self.ssl, Mapping):
             self.ssl = with_name_check(self.ssl)
         if isinstance(self.ssl, _AmqpTls) and self.ssl.follows_host:
-            self.ssl = _AmqpTls(self.ssl, server_hostname=self.hostname or "localhost")
+            # kombu puts the address in place of localhost as it connects, so a clone has only that.
+            is_localhost = (self.ssl["server_hostname"], self.hostname) == ("localhost", "127.0.0.1")
+            self.ssl = _AmqpTls(self.ssl, server_hostname="localhost" if is_localhost else self.hostname or "localhost")
             self.ssl.follows_host = True
 
 
