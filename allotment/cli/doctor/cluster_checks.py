@@ -27,7 +27,8 @@ def check_cluster(store: Store) -> Iterator[Finding]:
     evicting, limit = eviction_risk(info), info.get("maxmemory")
     for warning in status.warnings:
         message, _, remedy = warning.partition("; ")
-        found = problem if warning == evicting else note
+        # The text has the memory in use, which differs from one read to the next.
+        found = problem if "maxmemory-policy" in message else note
         yield found("redis", message, remedy or "compare it with the manual's page on production")
     if limit and not evicting and info.get("used_memory", 0) > limit * MEMORY_SHARE:
         yield problem("redis", f"Redis uses over {MEMORY_SHARE:.0%} of maxmemory", "raise it, or submits are refused")
