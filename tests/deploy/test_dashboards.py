@@ -46,7 +46,7 @@ def as_grafana_sends(query, group=".*"):
 def test_prometheus_scrapes_a_live_cluster_and_every_query_returns_data(cluster):
     leader, standby, *of_nodes = ports = [Port() for _ in range(5)]
     for name, group, port in zip("abc", ("cpu", "cpu", "spare"), of_nodes, strict=True):
-        cluster.node(name, "cpu=4,memory=4GiB", "--group", group, "--dedicated", *port.flags, wait=False)
+        cluster.node(name, "cpu=4,memory=4GiB,gpu=1", "--group", group, "--dedicated", *port.flags, wait=False)
     first = cluster.dispatcher(*leader.flags)
     cluster.dispatcher(*standby.flags, wait_for="standing by")
     prometheus, client = Prometheus(cluster, ports), cluster.client
@@ -75,7 +75,7 @@ def test_prometheus_scrapes_a_live_cluster_and_every_query_returns_data(cluster)
     unanswered = {as_grafana_sends(query) for query in QUERIES}
 
     def all_answered():
-        client.submit("echo", **on_cpu).result(PATIENCE)
+        client.submit("echo", needs={"cpu": 1, "memory": "1GiB", "gpu": 1}, **on_cpu).result(PATIENCE)
         unanswered.difference_update([query for query in unanswered if prometheus.values(query)])
         return not unanswered
 
