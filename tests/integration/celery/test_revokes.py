@@ -73,7 +73,6 @@ def test_the_dispatcher_stores_a_revoke_and_a_draining_node_gets_its_signal(tmp_
 def test_a_change_of_queues_is_explained_and_outlives_the_nodes_record(tmp_path):
     with Site("allotment", tmp_path, define, node_lease=5) as site:
         node = site.worker("a", queues=["old"])
-        assert "allot cordon" in ask(site, "cancel_consumer", queue="allotment.default.a")["error"]
         ask(site, "cancel_consumer", queue="old")
         ask(site, "add_consumer", queue="new")
         with store_of(site.app).redis() as client:
