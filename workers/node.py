@@ -16,7 +16,7 @@ from allotment.broker_config.settings import MAX_PROCESSES, NodeSettings
 from allotment.celery_glue.install import install, installed_app
 from allotment.celery_glue.installed_app import InstalledApp
 from allotment.celery_glue.internals.check import check_worker
-from allotment.celery_glue.internals.shared_redis import share_redis
+from allotment.celery_glue.internals.shared_redis import share_redis, share_results
 from allotment.celery_glue.internals.worker import hook_worker
 from allotment.celery_glue.option_checks import checked
 from allotment.model.errors import InvalidInput
@@ -123,12 +123,13 @@ def _install_for_node(app: Any, settings: NodeSettings) -> InstalledApp:
     installed = installed_app(app)
     assert installed is not None
     installed.store = Store.open(settings, app)
-    share_redis(app, installed.store)
+    share_redis(installed.store)
     return installed
 
 
 def _worker_options(app: Any, settings: NodeSettings, node: NodeConsumer) -> dict[str, Any]:
     spec = node.spec
+    share_results(app, app.allotment_install.store)
     prepare_node_broker(app)
     if not settings.shares_processes:
         selection.preload()

@@ -16,6 +16,7 @@ from allotment.store.jobs import retention
 _PUBLISHING = ("LPUSH",)
 _SHORT_TIMEOUTS = {"socket_timeout": 2, "socket_connect_timeout": 2}
 _new_broker_client, _new_backend_client = Channel._create_client, RedisBackend._create_client
+_is_shared: dict[tuple[object, object], bool] = {}
 
 
 def exempt_channel(channel: Any) -> None:
@@ -24,24 +25,29 @@ def exempt_channel(channel: Any) -> None:
         channel._create_client = lambda asynchronous=False: _broker_client(channel, asynchronous, ())
 
 
-def share_redis(app: Any, store: Store) -> None:
-    """Let this node take invitations and write results on a full Redis, and give those up when it is short."""
-    is_shared: dict[str, bool] = {}
-
-    def shares(backend: Any) -> bool:
-        if backend.url not in is_shared:
-            is_shared[backend.url] = _is_at(backend, store.address) or _has_same_run_id(backend, store)
-        return is_shared[backend.url]
+def share_redis(store: Store) -> None:
+    """Let this node take invitations and write results on a full Redis."""
 
     def backend_client(backend: Any, **params: Any) -> Any:
         client = _new_backend_client(backend, **params)
-        return exempt(client) if shares(backend) else client
+        return exempt(client) if _shares(backend, store) else client
 
     Channel._create_client = lambda channel, asynchronous=False: _broker_client(channel, asynchronous, _PUBLISHING)
     RedisBackend._create_client = backend_client
-    if isinstance(backend := app.backend, RedisBackend) and shares(backend):
+
+
+def share_results(app: Any, store: Store) -> None:
+    """Let the store give up this app's results when its Redis is short."""
+    app.loader.init_worker()  # A backend may need the app's modules, as Django's needs its models.
+    if isinstance(backend := app.backend, RedisBackend) and _shares(backend, store):
         vars(backend).pop("client", None)
         retention.add_backend(store, int(backend.connparams.get("db") or 0), backend.task_keyprefix.decode())
+
+
+def _shares(backend: Any, store: Store) -> bool:
+    if (pair := (backend.url, store.settings.url)) not in _is_shared:
+        _is_shared[pair] = _is_at(backend, store.address) or _has_same_run_id(backend, store)
+    return _is_shared[pair]
 
 
 def _broker_client(channel: Any, asynchronous: bool, but: tuple[str, ...]) -> Any:
