@@ -61,6 +61,7 @@ def test_redis_is_killed_and_restarted(make_cluster):
         wait_for_runs(schedule, 2)
         cluster.redis.process.kill()
         cluster.redis.process.wait()
+        time.sleep(0.2)  # For so short a while, the client would trust its old connection.
         cluster.redis.start()
     wait_for_runs(schedule, 2)
     assert_each_tick_once(cluster, schedule)
