@@ -36,6 +36,8 @@ BENCHMARKS = {
     "facts": "benchmarks.large_facts:rows",
     "learning": "benchmarks.learning:rows",
 }
+# Their dozens of like rows would swamp it.
+NOT_IN_CHART = {"search", "console"}
 
 
 def run_apart(name: str, output: Path) -> list[Row] | None:
@@ -73,17 +75,18 @@ def main() -> int:
 
     from benchmarks import report  # Matplotlib stays out of the processes that measure.
 
-    rows, failed = [], []
+    rows, charted, failed = [], [], []
     print(report.HEAD, flush=True)
     for name in options.names or BENCHMARKS:
         if (found := run_apart(name, output)) is None:
             failed.append(name)
         else:
             rows += found
+            charted += [] if name in NOT_IN_CHART else found
             print(*map(report.line, found), sep="\n", flush=True)
     print()
-    if any(row.peers for row in rows):
-        report.draw(rows, chart := options.chart or output / "chart.png")
+    if any(row.peers for row in charted):
+        report.draw(charted, chart := options.chart or output / "chart.png")
         print(f"The chart is {chart}")
     for name in failed:
         print(f"FAILED {name}: its logs are in {output / name}")
