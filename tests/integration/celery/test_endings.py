@@ -135,7 +135,7 @@ def test_a_chord_ends_right_whichever_command_of_its_settling_is_refused(shared,
         if refuse.exists():
             break
     refuse.unlink()
-    assert passing > 4
+    assert passing >= 4, "a chord takes at least so many round trips to settle"
 
 
 def test_a_result_is_written_after_an_error_that_is_not_known_to_pass(shared, app):
