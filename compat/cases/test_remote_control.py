@@ -67,6 +67,8 @@ def without_install(site):
 
 
 def ask(site, command, **arguments):
+    # A worker subscribes just after it says that it is ready, and misses what is broadcast before.
+    wait_until(lambda: site.app.control.ping(limit=1), "the worker to listen")
     (reply,) = site.app.control.broadcast(command, arguments, reply=True, limit=1, timeout=PATIENCE)
     return next(iter(reply.values()))
 
