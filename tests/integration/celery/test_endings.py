@@ -3,6 +3,7 @@
 import itertools
 import signal
 
+import celery
 import pytest
 import redis
 from celery import chain, chord, group
@@ -135,7 +136,8 @@ def test_a_chord_ends_right_whichever_command_of_its_settling_is_refused(shared,
         if refuse.exists():
             break
     refuse.unlink()
-    assert passing >= 4, "a chord takes at least so many round trips to settle"
+    # Celery 5.5 takes one round trip fewer.
+    assert passing > (3 if shape == "task" and celery.VERSION < (5, 6) else 4)
 
 
 def test_a_result_is_written_after_an_error_that_is_not_known_to_pass(shared, app):

@@ -68,8 +68,8 @@ def test_a_pool_at_zero_is_asked_for_while_busy_nodes_and_blocked_jobs_add_nothi
     assert "100%  4/4" in top
     frame = read_frame(client._store)
     fitted = frame_lines(replace(frame, nodes=frame.nodes * 50), height=30)
-    assert len(fitted) == 30
-    assert f"and {100 - sum(' ready ' in line for line in fitted)} more" in fitted
+    of_nodes = [number for number, line in enumerate(fitted) if " ready " in line]
+    assert (len(fitted), fitted[of_nodes[-1] + 1]) == (30, f"and {100 - len(of_nodes)} more")
 
     watched.open_gate("b")
     wait_until(lambda: client.demand()["cpu"].idle == ("b",))
