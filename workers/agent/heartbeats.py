@@ -23,11 +23,14 @@ from allotment.workers.agent.attempt_lifecycle import AttemptLifecycle
 from allotment.workers.agent.deferred_work import DeferredWork
 from allotment.workers.agent.replica_reports import ReplicaReports
 from allotment.workers.host.capacity import SHORT_OF_MEMORY, measure_pressure
+from allotment.workers.pool.attempt import Attempt
 from allotment.workers.pool.supervisor import Supervisor
 from allotment.workers.replicas.shared_state import lease_clock
 
 JOIN_PERIOD = 0.25
 RESIZING_PERIOD = 0.05
+# Only a brief job hands over. If it still settles at this age, its successor goes back, or it could be lost unstarted.
+HELD_UP_AFTER = 0.25
 
 
 class Heartbeats:
@@ -99,6 +102,12 @@ class Heartbeats:
     def hasten_if_news(self) -> None:
         if self._pool.stalled != self._reported_stall or self._replicas.have_news():
             self.hasten()
+        if any(attempt.started_at + HELD_UP_AFTER > self._answered_at for attempt in self._held_up()):
+            self.hasten()
+
+    def _held_up(self) -> list[Attempt]:
+        before = time.monotonic() - HELD_UP_AFTER
+        return [each for each in self._attempts.values() if each.started_at < before and each.is_settling]
 
     def _register(self) -> int | None:
         return self._membership.register(self._report(), self._consumer.rate_limits())
@@ -107,6 +116,8 @@ class Heartbeats:
         pressure = measure_pressure(self._settings.min_free_memory, self._settings.min_free_disk)
         self._pool.short_of_memory = pressure == SHORT_OF_MEMORY
         self._reported_stall = self._pool.stalled
+        for attempt in self._attempts.values():
+            attempt.reported = True
         return Heartbeat(
             held=[(attempt.booking, attempt.token if attempt.claimed else None) for attempt in self._attempts.values()],
             free=self._supervisor.free(),
@@ -114,6 +125,7 @@ class Heartbeats:
             pressure="unable to start a process" if self._pool.stalled else pressure,
             stopping=self._lifecycle.stopping,
             replicas=self._replicas.report(),
+            held_up=[attempt.booking.id for attempt in self._held_up()],
         )
 
     def _follow(self, orders: HeartbeatReply, connected_for: float) -> None:

@@ -96,7 +96,7 @@ class Attempt:
         self.stop_requested: Interruption | None = None
         self.signals: set[int] = set()  # Those that revokes have sent it.
         self.revoked: Interruption | None = None  # Its cause, unless it outlives the signal and commits.
-        self.reported = False  # Whether a heartbeat has listed it.
+        self.reported = False  # Whether a heartbeat has listed it, answered or not.
         self.refused = False  # Whether its key or its promotion has gone to another.
         self.invited_at = time.monotonic()
         self.started_at = math.inf
@@ -147,7 +147,12 @@ class Attempt:
         """Whether its body is over and its commit may have given its room to a successor, or to a larger one nearby."""
         if self.done:
             return bool(self.done.successor)
-        return self.child is not None and self.child.progress.phase >= Phase.COMMITTING
+        return self.is_settling
+
+    @property
+    def is_settling(self) -> bool:
+        """Whether its process is busy with its commit, its settling or its hooks."""
+        return not self.done and self.child is not None and self.child.progress.phase >= Phase.COMMITTING
 
     @property
     def usage(self) -> Usage | None:
@@ -187,7 +192,6 @@ class Attempt:
 
     def on_heartbeat(self, connected_for: float = 0.0) -> None:
         """`connected_for` is the time since the last one for which Redis could be reached."""
-        self.reported = True
         if self.child and not self.child.exiting:
             phase = Phase(self.child.progress.phase)
             if cause := self._phase_limit.count(phase, connected_for, bool(self.time_limits.hard)):

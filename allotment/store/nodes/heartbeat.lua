@@ -1,6 +1,7 @@
 -- Renews a node's lease, and compares what it holds with the ledger.
 -- Input: node, incarnation, sequence, free, held (booking id: {job, terms, sizing, resized, token}), received (how
--- many messages it has consumed), pressure, stopping, replicas (booking id: see apply_replica_report).
+-- many messages it has consumed), pressure, stopping, replicas (booking id: see apply_replica_report), held_up (ids of
+-- bookings whose successors, if they have any, must not wait for them).
 -- Result: nothing if the node must register again, else {ms until eviction or nothing, whether there are chores,
 -- {booking id, 'stale' or the reason for stopping it or a revoke's signal, ...}, the orders for its replicas,
 -- whether this run is outgoing}.
@@ -13,6 +14,16 @@ local named = node.outgoing and read_node(node.name) or node
 
 local stops, is_latest = {}, accept_report(node)
 if is_latest then
+  for _, id in ipairs(input.held_up or {}) do
+    local held = input.held[id]
+    local following = read_booking(node.name, held.token)
+    if following then
+      give_back_successor(node.name, held.token, following)
+      -- Its room has been given away, so it must not be booked again.
+      local job = read_job(held.job)
+      if job then change_job(job, {passed_on = held.token}) end
+    end
+  end
   local invited, may_follow = {}, {}
   for id, held in pairs(input.held) do
     local job = held.token and read_job(held.job)

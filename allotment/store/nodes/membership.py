@@ -91,7 +91,10 @@ class ReplicaOrder:
 
 @dataclass(frozen=True, slots=True)
 class Heartbeat:
-    """A node's report to Redis. `held` has each of its bookings, with its token once it is claimed."""
+    """A node's report to Redis. `held` has each of its bookings, with its token once it is claimed.
+
+    `held_up` names the bookings whose processes cannot start a successor soon.
+    """
 
     held: Sequence[tuple[Booking, str | None]]
     free: Amounts
@@ -99,6 +102,7 @@ class Heartbeat:
     pressure: str = ""
     stopping: bool = False
     replicas: Mapping[str, ReplicaReport] = field(default_factory=dict)
+    held_up: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -286,6 +290,7 @@ class Membership:
             "sequence": next(self._sequence),
             "free": canonical(report.free),
             "held": {booking.id: _held_fields(booking, token) for booking, token in report.held},
+            "held_up": report.held_up or None,
             "received": report.received,
             "pressure": report.pressure or None,
             "stopping": "1" if report.stopping else None,

@@ -19,8 +19,7 @@ if not booking then
   local successor = following and booked_job(input.token, following)
   -- The deadline of a drain may have passed while the last job was being settled.
   if successor and (successor.stop or successor.preempted or node.cordon == 'draining') then
-    local cause = {reason = 'unclaimed', message = 'the node did not start it', again = 'always'}
-    return free_booking(node.name, input.token, following, cause)
+    return give_back_successor(node.name, input.token, following)
   end
   return successor and claim_reply(successor)
 end

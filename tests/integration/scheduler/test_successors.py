@@ -571,6 +571,19 @@ def test_a_job_that_hands_over_before_it_is_settled_is_settled_or_becomes_a_chor
     assert (chore and chore.job.id) == (None if is_settled else "b")
 
 
+def test_a_successor_that_is_held_up_waits_again_and_uses_no_attempt(make_scene):
+    scene = make_scene()
+    assert scene.hand_over_unsettled().successor
+    report = Heartbeat([(scene.booking, scene.claim.token)], {}, held_up=[scene.booking.id])
+    for _ in range(2):
+        assert not scene.node.heartbeat(report).stops
+        assert not cluster_records.read_nodes(scene.store)[0].bookings
+    assert scene.release() is None
+    record = job_records.find(scene.store, "c").fields
+    assert (record["state"], record["spent"]) == ("waiting", "0")
+    assert "unsettled" not in job_records.find(scene.store, "b").fields
+
+
 def test_a_successor_that_has_not_begun_when_its_node_is_drained_waits_again_and_uses_no_attempt(make_scene):
     scene = make_scene()
     assert scene.hand_over_unsettled().successor

@@ -68,9 +68,9 @@ def test_a_successor_runs_once_though_the_process_that_claimed_it_has_a_mishap(m
     cluster.wait_until_idle()
 
 
-def test_a_chord_is_counted_whole_though_a_part_is_killed_between_its_handover_and_its_settling(make_cluster, sender):
-    cluster = make_cluster()
-    node = cluster.node("a", "cpu=1", app=APP, wait=False)
+def hold_up_a_chord(cluster, sender, env=None):
+    """Send chords until a part waits at a gate after its handover. Return their results, and the part's note."""
+    node = cluster.node("a", "cpu=1", app=APP, env=env, wait=False)
     cluster.dispatcher()
     node.wait_for_log(" joined")
     tasks, results = sender(cluster).tasks, []
@@ -81,6 +81,24 @@ def test_a_chord_is_counted_whole_though_a_part_is_killed_between_its_handover_a
         return cluster.journal("settling")
 
     (held_up,) = wait_until(is_held_up, "a handover")
+    return results, held_up
+
+
+def test_a_successor_does_not_wait_for_a_job_whose_settling_is_held_up(make_cluster, sender):
+    cluster = make_cluster()
+    results, held_up = hold_up_a_chord(cluster, sender, {"TEST_GIVES_BACK": "1"})
+    successor = cluster.client.job(held_up["successor"])
+    wait_until(lambda: successor.state == "succeeded", "the successor to run elsewhere")
+    assert not results[-1].ready()
+    cluster.open_gate("settling")
+    assert results[-1].get(PATIENCE) == sum(range(40))
+    assert len(cluster.journal("total")) == len(results)
+    cluster.wait_until_idle()
+
+
+def test_a_chord_is_counted_whole_though_a_part_is_killed_between_its_handover_and_its_settling(make_cluster, sender):
+    cluster = make_cluster()
+    results, held_up = hold_up_a_chord(cluster, sender)
     successor = cluster.client.job(held_up["successor"])
     assert successor.state == "running"
     os.kill(held_up["pid"], signal.SIGKILL)

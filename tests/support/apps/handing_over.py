@@ -8,11 +8,14 @@ from pathlib import Path
 
 import allotment
 from allotment.celery_glue.producers import interceptor
+from allotment.workers.agent import heartbeats
 from allotment.workers.executor import ending, handover
 from tests.support.apps.main import app, note, wait_for_gate
 
 # A busy machine must not keep a handover from happening.
 handover.BRIEF_HOOKS = handover.LEAST_SAMPLED_AGE = math.inf
+if "TEST_GIVES_BACK" not in os.environ:
+    heartbeats.HELD_UP_AFTER = math.inf
 
 
 class Unlucky(app.Task):

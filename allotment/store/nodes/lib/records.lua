@@ -78,6 +78,11 @@ local function free_booking(node_name, id, booking, cause, run)
   if job and job.booking == id and UNFINISHED[job.state] then or_fail_invalid(booking.job, interrupt, job, cause) end
 end
 
+-- Makes a successor whose body has not begun wait again. It uses no attempt.
+local function give_back_successor(node_name, id, booking)
+  free_booking(node_name, id, booking, {reason = 'unclaimed', message = 'the node did not start it', again = 'always'})
+end
+
 -- `placing` has the fields of its placement, if it is placed in the same step.
 local function start_attempt(job, token, placing)
   local changes = placing or {}
@@ -173,7 +178,8 @@ local function book_unknown(node)
   local found = false
   for id, held in pairs(input.held) do
     -- One that was passed on is still held if the node missed the answer.
-    if held.token and not read_booking(node.name, id) and not read_booking(node.name, held.token) then
+    local is_unknown = held.token and not read_booking(node.name, id) and not read_booking(node.name, held.token)
+    if is_unknown and redis.call('HGET', key('job', held.job), 'passed_on') ~= held.token then
       book_held(node, id, held, now_text)
       emit('booked', {id = id, node = node.name, job = held.job, terms = held.terms, sizing = held.sizing})
       found = true
